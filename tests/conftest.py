@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ from stepscope.testing import stepscope_capture  # noqa: F401
 for variable in [name for name in os.environ if name.startswith(("OTEL_", "STEPSCOPE_"))]:
     del os.environ[variable]
 os.environ["STEPSCOPE_STRICT"] = "1"
+# A shell ignores SIGINT in what it starts in the background, and our jobs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

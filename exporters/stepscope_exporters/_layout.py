@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import socket
+import threading
 import uuid
 import zlib
 from pathlib import Path
@@ -40,34 +41,61 @@ class RunWriter:
         self.pid = os.getpid()
         self._folder = run_folder(root, run)
         self._process = f"{quote(socket.gethostname(), safe='')}-{self.pid}-{uuid.uuid4().hex[:6]}"
-        self._created = False
-        self._warned = False
-        self._torn: set[str] = set()
+        self._created = self._made_root = self._warned = False
+        self._lock = threading.Lock()
+        self._sizes: dict[Path, int] = {}  # of the whole lines in each file
 
     def append(self, signal: str, line: str) -> bool:
+        """The line is stored whole or not at all, so one that failed can be given again."""
         try:
             if not self._created:
                 self._create()
-            # Opened anew each time, so that a forked child inherits no half-written buffer.
-            with open(self._folder / f"{signal}-{self._process}.jsonl", "ab") as file:
-                file.write(b"\n" * (signal in self._torn) + line.encode())
+            with self._lock:
+                self._append(self._path(signal), line.encode())
         except OSError as error:
-            self._torn.add(signal)
             if not self._warned:
                 self._warned = True
                 logging.getLogger("stepscope").warning(
-                    "stepscope: cannot write the run to %s (%s); the job is not affected",
+                    "stepscope: cannot write the run to %s (%s), and will keep trying; "
+                    "the job is not affected",
                     self._folder,
                     error.strerror,
                 )
             return False
-        self._torn.discard(signal)
         return True
 
+    def recreate_deleted(self, signal: str) -> bool:
+        """Begin anew the files that have gone. Returns whether this signal's is among them."""
+        gone = [path for path in list(self._sizes) if _is_gone(path)]
+        if not gone or _is_gone(self.root.parent):  # such as a job's own temporary folder
+            return False
+        for path in gone:
+            del self._sizes[path]
+        self._created = False
+        return self._path(signal) in gone
+
+    def _path(self, signal: str) -> Path:
+        return self._folder / f"{signal}-{self._process}.jsonl"
+
+    def _append(self, path: Path, line: bytes) -> None:
+        size = self._sizes.get(path, 0)
+        # Opened anew each time, so that a forked child inherits no half-written buffer.
+        try:
+            with open(path, "r+b" if size else "wb") as file:
+                file.seek(size)
+                file.write(line)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.truncate(path, size)
+            raise
+        self._sizes[path] = size + len(line)
+
     def _create(self) -> None:
-        # A folder that was there before may hold the user's own files, which git must still see.
         with contextlib.suppress(FileExistsError):
             self.root.mkdir(parents=True)
+            self._made_root = True
+        # A folder that was there before may hold the user's own files, which git must still see.
+        if self._made_root:
             (self.root / ".gitignore").write_text("*\n")
         self._folder.mkdir(exist_ok=True)
         if not (self._folder / MANIFEST).exists():
@@ -75,3 +103,11 @@ class RunWriter:
             draft.write_text(json.dumps({"format": FORMAT_VERSION, "run": self.run}) + "\n")
             draft.replace(self._folder / MANIFEST)
         self._created = True
+
+
+def _is_gone(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

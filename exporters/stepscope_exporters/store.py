@@ -52,6 +52,9 @@ class _Target:
         """Whether stepscope's own pipeline already stores what comes from this scope."""
         return bool(not self._writer and _ours(_named) and scope and scope.name == _OUR_SCOPE)
 
+    def recreate_deleted(self) -> bool:
+        return bool(self._writer and self._writer.recreate_deleted(self._signal))
+
     def append(self, line: str) -> bool:
         global _unnamed
         writer = self._writer or _ours(_named) or _ours(_unnamed)
@@ -100,3 +103,7 @@ class StoreMetricExporter(MetricExporter):
 
     def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
         """No file is held open."""
+
+    def _recreate_deleted(self) -> bool:
+        """For stepscope's own pipeline, which then writes its totals again."""
+        return self._target.recreate_deleted()

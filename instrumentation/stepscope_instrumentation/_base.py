@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
+from stepscope._imports import isolated
 from stepscope._telemetry import session, settings
 from stepscope._telemetry.guard import guarded, warn_once
 from stepscope_instrumentation._patches import Patches
@@ -61,7 +62,8 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
     def _install(self, module: ModuleType, ours: str, patches: Patches) -> None:
         # An import hook cannot be taken back, so one from before an `uninstrument` may still fire.
         if patches is self._patches and self._is_supported():
-            importlib.import_module(ours).install(module, patches)
+            with isolated():
+                importlib.import_module(ours).install(module, patches)
 
     def _is_supported(self) -> bool:
         for package, oldest in self._oldest.items():

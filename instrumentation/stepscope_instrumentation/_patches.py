@@ -1,21 +1,18 @@
-"""Changes to a framework, each with its undo."""
+"""Changes to a framework, each checked first and each with its undo."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from stepscope._telemetry.guard import guarded, warn_once
+from stepscope._telemetry.guard import warn_once
+from stepscope._telemetry.replacements import Function, Replacements
 
-Function = Callable[..., Any]
+__all__ = ["Function", "Patches"]
+
 T = TypeVar("T")
 
 
-class Patches:
-    def __init__(self) -> None:
-        self.active = True
-        self._undo: list[Callable[[], object]] = []
-
+class Patches(Replacements):
     def find(self, root: Any, path: str, part: str) -> Any:
         """The attribute at a dotted path. If it has gone, says once that `part` is off."""
         try:
@@ -26,38 +23,13 @@ class Patches:
             return None
 
     def wrap(self, root: Any, path: str, make: Callable[[Function], Function], part: str) -> bool:
-        """Replace the function at `path` with `make(function)`, a plain closure for speed."""
-        original = self.find(root, path, part)
-        if original is None:
+        """Replace the function at `path` with `make(function)`, if it is there."""
+        if self.find(root, path, part) is None:
             return False
         *parents, name = path.split(".")
-        owner = functools.reduce(getattr, parents, root)
-        self.put(owner, name, functools.wraps(original)(make(original)))
+        self.replace(functools.reduce(getattr, parents, root), name, make)
         return True
-
-    def put(self, owner: Any, name: str, replacement: object) -> None:
-        inherited = name not in vars(owner)
-        stored = inspect.getattr_static(owner, name)
-        setattr(owner, name, replacement)
-
-        def undo() -> None:
-            if vars(owner).get(name) is not replacement:  # someone has wrapped ours in turn
-                return
-            if inherited:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, stored)
-
-        self.on_undo(undo)
 
     def listen(self, listeners: list[T], listener: T) -> None:
         listeners.append(listener)
         self.on_undo(lambda: listeners.remove(listener))
-
-    def on_undo(self, undo: Callable[[], object]) -> None:
-        self._undo.append(undo)
-
-    def undo(self) -> None:
-        self.active = False
-        while self._undo:
-            guarded(self._undo.pop())()

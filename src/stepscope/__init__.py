@@ -1,11 +1,13 @@
 """OpenTelemetry for model training."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
-from stepscope import _observers
+from stepscope import _imports, _observers
 
+TYPE_CHECKING = False  # `typing` imports much, and this runs before the job's own imports
 if TYPE_CHECKING:
+    from typing import Any
+
     from stepscope._activation import instrument, uninstrument
     from stepscope._reports.notebook import report
     from stepscope._steps.marks import phase, scope, step
@@ -26,7 +28,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'stepscope' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"stepscope.{_HOMES[name]}"), name)
+    with _imports.isolated():
+        import importlib
+
+        globals()[name] = getattr(importlib.import_module(f"stepscope.{_HOMES[name]}"), name)
     return globals()[name]
 
 

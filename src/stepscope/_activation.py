@@ -3,6 +3,8 @@
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
+from stepscope import _deferred
+from stepscope._imports import isolated
 from stepscope._telemetry import session, settings
 from stepscope._telemetry.guard import guarded
 
@@ -35,6 +37,7 @@ def instrument(
 
 def uninstrument() -> None:
     """Undo every patch, flush what was recorded and stop stepscope's threads."""
+    _deferred.cancel()
     for instrumentor in reversed(_instrumentors().values()):
         if instrumentor.is_instrumented_by_opentelemetry:
             instrumentor.uninstrument()
@@ -42,6 +45,7 @@ def uninstrument() -> None:
 
 
 def _instrumentors() -> dict[str, Any]:
-    found = entry_points(group="opentelemetry_instrumentor")
-    ours = [point for point in found if point.module.startswith("stepscope_instrumentation.")]
-    return {point.name: load() for point in ours if (load := guarded(point.load)())}
+    with isolated():
+        found = entry_points(group="opentelemetry_instrumentor")
+        ours = [point for point in found if point.module.startswith("stepscope_instrumentation.")]
+        return {point.name: load() for point in ours if (load := guarded(point.load)())}

@@ -16,7 +16,7 @@ from stepscope import _names as names
 from stepscope._steps import watch
 from stepscope._steps.budget import span_budget
 from stepscope._steps.track import recorder
-from stepscope._telemetry import destinations, session, sigterm, streams
+from stepscope._telemetry import destinations, session, streams
 
 __all__ = ["Capture", "Point", "capture"]
 
@@ -157,7 +157,7 @@ def capture() -> Iterator[Capture]:
             _open.remove(captured)
             if not had_destination:
                 session.stop()
-                sigterm.uninstall()
+                session.release_endings()
             session.use_providers(*replaced)
             destinations.release(captured.tracer_provider, captured.meter_provider)
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from stepscope._telemetry import threads
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.interruptions import tolerate
 
 _MAX_HELD_ELEMENTS = 16_384  # a larger result is watched only while the job itself holds it
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.05
@@ -58,10 +60,9 @@ def _nothing() -> None:
 
 def is_ready(array: Any) -> bool | None:
     """None for an array that was donated, deleted or dropped."""
-    try:
+    with tolerate(RuntimeError):  # deleted by another thread meanwhile, or the job's device error
         return None if array is None or array.is_deleted() else bool(array.is_ready())
-    except RuntimeError:  # deleted by another thread meanwhile, or the job's own device error
-        return None
+    return None
 
 
 class JaxClock:
@@ -79,6 +80,7 @@ class JaxClock:
         self._settling = threading.Lock()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._stopped: threading.Event | None = None
 
     def dispatched(self, result: Any, pace: Pace) -> None:
         if is_ready(result) is not False:
@@ -87,9 +89,9 @@ class JaxClock:
         self._running.append(token)
         if len(self._running) == 1:
             self._wake.put(True)
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="stepscope-jax", daemon=True)
-            self._thread.start()
+        if self._stopped is None:
+            self._stopped = stopped = threading.Event()
+            self._thread = threads.start("jax", lambda: self._run(stopped))
 
     def look(self) -> None:
         """Call it before a dispatch, which may donate the last one's results."""
@@ -107,14 +109,15 @@ class JaxClock:
         return mark.ended_at
 
     def stop(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread:
+        stopped, self._stopped = self._stopped, None
+        if stopped and (thread := self._thread):
+            stopped.set()
             self._wake.put(True)
             thread.join(_IDLE_SECONDS)
 
     @guarded
-    def _run(self) -> None:
-        while self._thread is threading.current_thread():
+    def _run(self, stopped: threading.Event) -> None:
+        while not stopped.is_set():
             if pause := self._settle():
                 time.sleep(pause)
                 continue

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from stepscope._telemetry.objects import forgetful_ref
 from stepscope_instrumentation.jax._functions import Arguments, Variant, is_float
 
 _MAX_CALLS = 2000  # that are followed for a new gradient; enough for any accumulation
@@ -59,10 +60,7 @@ class CycleFinder:
                 self._remember(array, called, gradients)
 
     def _remember(self, array: Any, maker: Variant, gradients: frozenset[Variant]) -> None:
-        key, origins = id(array), self._origins
-        origins[key] = _Origin(
-            weakref.ref(array, lambda _: origins.pop(key, None)), maker, gradients
-        )
+        self._origins[id(array)] = _Origin(forgetful_ref(array, self._origins), maker, gradients)
 
 
 def some_floats(tree: Any) -> list[Any]:

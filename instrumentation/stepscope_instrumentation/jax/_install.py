@@ -1,6 +1,7 @@
 """Hooks `jax.jit`, `jax.pmap` and the backward pass."""
 
 import os
+import sys
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -47,6 +48,8 @@ def _stop() -> None:
 def _transformation(original: Function) -> Function:
     def transform(*args: Any, **options: Any) -> Any:
         made = original(*args, **options)
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("jax._src."):
+            return made
         if not args:  # given only its options, as a decorator
             return made if "fun" in options else partial(transform, **options)
         return _watched(made, args[0], options) or made

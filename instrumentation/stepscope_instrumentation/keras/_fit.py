@@ -45,7 +45,8 @@ class Fit:
                 leave_note("Keras data", _FETCH_IN_GRAPH)
         # Dynamo would compile our wrapper along with the step.
         if keras.config.backend() == "torch" and not model.jit_compile and optimizer is not None:
-            self._patches.wrap(type(optimizer), "apply", timed(OPTIMIZER), "Keras's optimizer")
+            for kind in (keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer):
+                self._patches.wrap(kind, "apply", timed(OPTIMIZER), "Keras's optimizer")
 
     def begin_epoch(self) -> None:
         self.tally.take()  # Keras has looked at a batch to build the model
@@ -81,7 +82,7 @@ class Fit:
         track = self.track
         if track.armed and keras.config.backend() == "jax" and not track.has_clock:
             leave_note("Keras device time", _NO_DEVICE_TIME)
-        if not track.marked_depth:
+        if not track.in_marked_step:
             track.end_loop()
 
     def _batches_in_graph(self) -> int:
@@ -89,7 +90,7 @@ class Fit:
         group: int = self.model.steps_per_execution
         if group == 1 or not self._in_graph or self.epochs is None:
             return group
-        total, seen = self.epochs.data_adapter.num_batches, getattr(self.epochs, "_steps_seen", 0)
+        total, seen = (getattr(self.epochs, name, 0) for name in ("_num_batches", "_steps_seen"))
         if total and seen:
             return max(min(group, int(total - seen + group)), 1)
         before, self._updates = self._updates, self._read_updates()

@@ -37,8 +37,7 @@ def install(keras: ModuleType, patches: Patches) -> None:
     patches.wrap(keras, "Model.predict", _aside, _STEPS)
     for path in ("Model.save", "Model.save_weights", "Model.export"):
         patches.wrap(keras, path, timed(CHECKPOINT), _SAVING)
-    for module in ("saving", "models"):
-        patches.wrap(keras, f"{module}.save_model", timed(CHECKPOINT), _SAVING)
+    patches.wrap(keras, "saving.save_model", timed(CHECKPOINT), _SAVING)
     patches.wrap(keras, "saving.save_weights", timed(CHECKPOINT), _SAVING)
     for event, make in (
         ("train_begin", _around(after=Fit.begin_training)),

@@ -15,12 +15,14 @@ from stepscope._steps import iterators, loaders
 from stepscope._steps.compilations import leave_note
 from stepscope._steps.track import local
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import Notes
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.tensorflow import _native_metrics, _updates
 from stepscope_instrumentation.tensorflow._stages import Pipeline, StageReader
 
 _OWNED = "data.ops.iterator_ops.OwnedIterator"
 _DISTRIBUTED = "distribute.input_lib.DistributedIteratorBase"
+_OPTIONAL = "data.ops.optional_ops._OptionalImpl"
 _PART = "the wait for tf.data"
 
 Size = tuple[int, int]  # samples, bytes
@@ -57,6 +59,7 @@ class _Pass:
 # Weak, because an iterator that outlives its owner can hang the interpreter's exit.
 _sources: "weakref.WeakKeyDictionary[Any, _Source]" = weakref.WeakKeyDictionary()
 _passes: "weakref.WeakKeyDictionary[Any, _Pass]" = weakref.WeakKeyDictionary()
+_unpacked: Notes[dict[str, Any]] = Notes()  # what each optional's methods gave
 
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
@@ -67,6 +70,8 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
         patches.wrap(internals, f"{iterator}.__next__", _fetch(_measure), _PART)
         patches.wrap(internals, f"{iterator}.get_next_as_optional", _fetch(_unpack), _PART)
     patches.wrap(internals, f"{_OWNED}.get_next", _fetch(_measure), _PART)
+    for method in ("has_value", "get_value"):
+        patches.wrap(internals, f"{_OPTIONAL}.{method}", _answering, _PART)
     patches.listen(observer_factories, lambda: lambda last: read_stages())
 
 
@@ -169,10 +174,18 @@ def _samples(tensor: Any) -> int:
 @guarded
 def _unpack(optional: Any) -> Size | None:
     """Each question runs an operator, so the caller, who asks them next, gets our answers."""
-    present = optional.has_value()
-    optional.has_value = lambda name=None: present
-    if not present:
-        return None
-    batch = optional.get_value()
-    optional.get_value = lambda name=None: batch
-    return _measure(batch)
+    answers = {"has_value": optional.has_value()}
+    if answers["has_value"]:
+        answers["get_value"] = optional.get_value()
+    _unpacked.set(optional, answers)
+    return _measure(answers["get_value"]) if "get_value" in answers else None
+
+
+def _answering(original: Function) -> Function:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        answers = _unpacked.get(self) or {}
+        if original.__name__ in answers:
+            return answers.pop(original.__name__)
+        return original(self, *args, **kwargs)
+
+    return call

@@ -12,8 +12,6 @@ from stepscope_instrumentation._timing import timed
 from stepscope_instrumentation.tensorflow._graphs import Contents, add_to_open_graphs
 from stepscope_instrumentation.tensorflow._updates import expect_steps, inside
 
-_ENTERED = "_stepscope_entered"
-
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     patches.wrap(tensorflow, "GradientTape.__enter__", _enter, "the forward pass")
@@ -28,8 +26,7 @@ def _enter(original: Function) -> Function:
             track = local.track
             expect_steps(track)
             track.enter(FORWARD)
-            inside.tapes += 1
-            setattr(self, _ENTERED, True)
+            inside.tapes.add(id(self))
         return result
 
     return call
@@ -37,8 +34,8 @@ def _enter(original: Function) -> Function:
 
 def _exit(original: Function) -> Function:
     def call(self: Any, *error: Any) -> Any:
-        if vars(self).pop(_ENTERED, False):
-            inside.tapes -= 1
+        if id(self) in inside.tapes:
+            inside.tapes.remove(id(self))
             local.track.leave()
         return original(self, *error)
 

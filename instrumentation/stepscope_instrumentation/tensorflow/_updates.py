@@ -9,6 +9,7 @@ from stepscope._steps import watch  # noqa: F401  (starts with the first step)
 from stepscope._steps.activities import OPTIMIZER, UPDATE
 from stepscope._steps.track import Track
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import fields, forgetful_ref
 
 
 @dataclass
@@ -21,9 +22,11 @@ class _Optimizer:
 class _Open(threading.local):
     """What this thread is inside of."""
 
-    tapes = 0
     model = False
     update = False
+
+    def __init__(self) -> None:
+        self.tapes: set[int] = set()  # ids
 
 
 alive: dict[int, _Optimizer] = {}
@@ -32,10 +35,8 @@ inside = _Open()
 
 @guarded
 def remember(optimizer: Any) -> None:
-    key = id(optimizer)
-    alive[key] = _Optimizer(
-        weakref.ref(optimizer, lambda _: alive.pop(key, None)),
-        getattr(optimizer, "gradient_accumulation_steps", None) or 1,
+    alive[id(optimizer)] = _Optimizer(
+        forgetful_ref(optimizer, alive), fields(optimizer).get("gradient_accumulation_steps") or 1
     )
 
 

@@ -1,7 +1,7 @@
 """Calls of compiled functions, inside which modules and optimizers give no event."""
 
 import functools
-import inspect
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,49 +11,49 @@ from stepscope import _names as names
 from stepscope._steps.activities import UPDATE, Activity, Role
 from stepscope._steps.track import Track, local
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import fields
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch import _optimizers
-from stepscope_instrumentation.torch._frames import is_tracing, wrapper
+from stepscope_instrumentation.torch._frames import is_tracing, unobserved
 
 _BY_GRAD_MODE = {
     True: Activity(names.COMPUTE, Role.TRAIN),
     False: Activity(names.COMPUTE, Role.INFER),
 }
 _PARAMETERS_WATCHED = 4
+_PART = "compiled functions"
 
 Versions = dict[int, list[int]]
 
 
-def install(torch: ModuleType, patches: Patches) -> None:
-    def compiling(original: Function) -> Function:
-        @wrapper
-        def call(*args: Any, **kwargs: Any) -> Any:
-            compiled = original(*args, **kwargs)
-            if is_tracing() or not args or not inspect.isroutine(args[0]) or compiled is args[0]:
-                return compiled
-            return _timed(compiled, patches)
+def install(dynamo: ModuleType, patches: Patches) -> None:
+    """Dynamo calls its context's hooks around each call, so the function itself stays as it is."""
+
+    def hooking(original: Function) -> Function:
+        def call(context: Any, *args: Any, **kwargs: Any) -> None:
+            original(context, *args, **kwargs)
+            if not is_tracing() and (hooks := patches.find(context, "enter_exit_hooks", _PART)):
+                hooks.append(functools.partial(_enter, patches))
 
         return call
 
-    patches.wrap(torch, "compile", compiling, "compiled functions")
+    patches.wrap(dynamo, "eval_frame.OptimizeContext.__init__", hooking, _PART)
 
 
-def _timed(compiled: Function, patches: Patches) -> Function:
-    @functools.wraps(compiled)
-    @wrapper
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if is_tracing() or not patches.active or local.track.in_forward:
-            return compiled(*args, **kwargs)
-        track, before, hooked = local.track, _versions(), _optimizers.updates.ended
-        track.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])
-        try:
-            return compiled(*args, **kwargs)
-        finally:
-            track.leave()
-            if before and _optimizers.updates.ended == hooked:
-                _note_updates(track, before)
+def _enter(patches: Patches) -> Callable[[], object]:
+    """Returns what Dynamo is to call afterwards."""
+    track = local.track
+    if not patches.active or track.in_forward:
+        return lambda: None
+    before, hooked = _versions(), _optimizers.updates.ended
+    track.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])
+    return functools.partial(_leave, track, before, hooked)
 
-    return run
+
+def _leave(track: Track, before: Versions | None, hooked: int) -> None:
+    track.leave()
+    if before and _optimizers.updates.ended == hooked:
+        _note_updates(track, before)
 
 
 @guarded
@@ -61,10 +61,11 @@ def _versions() -> Versions:
     """Hooks would break a compiled optimizer's graph, but its parameters count their changes."""
     versions = {}
     for key, reference in list(_optimizers.alive.items()):
-        if groups := getattr(reference(), "param_groups", None):
+        if groups := fields(reference()).get("param_groups"):
             parameters = groups[-1]["params"]
             watched = parameters[:: -max(len(parameters) // _PARAMETERS_WATCHED, 1)]
-            versions[key] = [getattr(parameter, "_version", 0) for parameter in watched]
+            with unobserved():
+                versions[key] = [getattr(parameter, "_version", 0) for parameter in watched]
     return versions
 
 

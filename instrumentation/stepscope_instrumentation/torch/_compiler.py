@@ -13,6 +13,7 @@ from stepscope._steps.track import local
 from stepscope._telemetry import streams
 from stepscope._telemetry.guard import guarded
 from stepscope_instrumentation._patches import Function, Patches
+from stepscope_instrumentation.torch import _compiled
 
 _PART = "compilation"
 _HANDLER = "callback.CompilationCallbackHandler"
@@ -20,6 +21,7 @@ _VARIABLE = r"[A-Za-z_][\w.]*(?:\[[^\]]{1,40}\][\w.]*)*"
 
 
 def install(dynamo: ModuleType, patches: Patches) -> None:
+    _compiled.install(dynamo, patches)
     history = patches.find(dynamo, "utils.get_compilation_metrics", _PART)
     if not history or not patches.find(dynamo, f"{_HANDLER}.run_end_callbacks", _PART):
         return

@@ -13,7 +13,7 @@ from stepscope._steps.track import Track
 from stepscope._telemetry import identity
 from stepscope._telemetry.guard import guarded
 from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation.torch._frames import bookkeeping, timed
+from stepscope_instrumentation.torch._frames import bookkeeping, timed, unobserved
 
 _PART = "communication"
 # Every collective that Python starts is awaited through the first; DDP's own are not.
@@ -43,9 +43,10 @@ def install(torch: ModuleType, patches: Patches) -> None:
                     patches.wrap(torch, path, timed(COMMUNICATION), _PART)
 
     def joining(original: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> None:
-            original(*args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
             find_rank()
+            return result
 
         return call
 
@@ -61,7 +62,8 @@ def watch_gradients(track: Track, outputs: Any) -> Callable[[], None] | None:
     DDP and FSDP wait in a callback that they queue with the engine. Ours is queued before any
     gradient exists, so it runs first.
     """
-    node = getattr(next(iter(outputs), None), "grad_fn", None)
+    with unobserved():
+        node = getattr(next(iter(outputs), None), "grad_fn", None)
     compiled = sys.modules.get("torch._dynamo.compiled_autograd")
     if node is None or getattr(compiled, "compiled_autograd_enabled", False):
         return None

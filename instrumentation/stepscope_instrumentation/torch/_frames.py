@@ -1,5 +1,6 @@
 """Keeps our hooks out of `torch.compile`, so that it makes the graphs that it would without us."""
 
+import contextlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,8 @@ from stepscope_instrumentation._patches import Function, Patches
 
 # True only in code that Dynamo is tracing. A wrapper must then do nothing but pass the call on.
 is_tracing: Callable[[], bool] = torch.compiler.is_dynamo_compiling
+# Keeps our look at a tensor from its subclass's `__torch_function__`, and from the job's modes.
+unobserved: Callable[[], Any] = getattr(torch._C, "DisableTorchFunction", contextlib.nullcontext)
 
 
 def can_hide(torch: ModuleType, patches: Patches) -> bool:

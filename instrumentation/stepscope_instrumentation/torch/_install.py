@@ -5,7 +5,6 @@ from types import ModuleType
 from stepscope._telemetry.guard import guarded
 from stepscope_instrumentation._patches import Patches
 from stepscope_instrumentation.torch import (
-    _compiled,
     _cuda,
     _distributed,
     _frames,
@@ -13,11 +12,12 @@ from stepscope_instrumentation.torch import (
     _operators,
     _optimizers,
     _passes,
+    _saving,
 )
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
     # Wrappers that Dynamo could compile would change the job's graphs.
     if _frames.can_hide(torch, patches):
-        for part in (_passes, _compiled, _optimizers, _loaders, _distributed, _cuda, _operators):
+        for part in (_passes, _saving, _optimizers, _loaders, _distributed, _cuda, _operators):
             guarded(part.install)(torch, patches)

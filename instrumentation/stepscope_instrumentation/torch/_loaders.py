@@ -1,12 +1,9 @@
 """Waits for a `DataLoader`, with its settings and the depth of its queue."""
 
 import sys
-from collections.abc import Mapping
 from time import perf_counter
 from types import ModuleType
 from typing import Any
-
-from torch import Tensor, strided
 
 from stepscope import _names as names
 from stepscope._metrics import own
@@ -14,14 +11,12 @@ from stepscope._steps import loaders
 from stepscope._steps.scheduler import seconds_wanting_core
 from stepscope._steps.track import local
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import Notes, fields
 from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation.torch import _optimizers
-from stepscope_instrumentation.torch._frames import is_tracing, wrapper
+from stepscope_instrumentation.torch import _batches, _optimizers, _workers
+from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, wrapper
 from stepscope_instrumentation.torch._prefetchers import Prefetchers
-from stepscope_instrumentation.torch._workers import WorkerStart
 
-_PASS = "_stepscope_pass"
-_SEQUENCES = (list, tuple)
 _SLOW_FETCH = 0.0005  # seconds
 # Reading a thread's CPU time is too dear for every fetch.
 _FETCHES_A_TIMING = {True: 8, False: 512}
@@ -29,11 +24,18 @@ _FETCHES_A_TIMING = {True: 8, False: 512}
 
 def install(torch: ModuleType, patches: Patches) -> None:
     prefetchers = Prefetchers(patches)
-    patches.wrap(torch, "utils.data.DataLoader.__iter__", _iterate, "the DataLoader")
+    passes: Notes[Pass] = Notes()  # by iterator
+    _workers.install(torch, patches)
+    patches.wrap(
+        torch,
+        "utils.data.DataLoader.__iter__",
+        lambda original: _iterate(original, passes),
+        "the DataLoader",
+    )
     patches.wrap(
         torch,
         "utils.data.dataloader._BaseDataLoaderIter.__next__",
-        lambda original: _fetch(original, prefetchers),
+        lambda original: _fetch(original, passes, prefetchers),
         "the wait for data",
     )
 
@@ -42,21 +44,22 @@ class Pass:
     """One pass over a loader."""
 
     def __init__(self, source: Any, dataset: Any) -> None:
+        settings = fields(source)
         self.loader = loaders.loader_for(source, type(dataset).__name__)
-        self.batch_size: int | None = getattr(source, "batch_size", None)
-        self.workers: int = getattr(source, "num_workers", 0)
-        self.persistent = bool(getattr(source, "persistent_workers", False))
-        resumes = self.persistent and getattr(source, "_iterator", None) is not None
+        self.batch_size: int | None = settings.get("batch_size")
+        self.workers: int = settings.get("num_workers", 0)
+        self.persistent = bool(settings.get("persistent_workers"))
+        resumes = self.persistent and settings.get("_iterator") is not None
         self.starting = bool(self.workers) and not resumes
-        self.capacity = self.workers * (getattr(source, "prefetch_factor", None) or 0)
+        self.capacity = self.workers * (settings.get("prefetch_factor") or 0)
         self.until_timing = 1
 
     def describe(self, source: Any) -> None:
         self.loader.describe(
             num_workers=self.workers,
-            prefetch_factor=source.prefetch_factor or 0,
+            prefetch_factor=fields(source).get("prefetch_factor") or 0,
             persistent_workers=int(self.persistent),
-            pin_memory=int(bool(source.pin_memory)),
+            pin_memory=int(bool(fields(source).get("pin_memory"))),
             batch_size=self.batch_size or 0,
         )
         if self.starting:
@@ -66,7 +69,7 @@ class Pass:
     def before_waiting(self, iterator: Any) -> bool:
         """Note the queue's depth; returns whether this wait starts or stops the workers."""
         starting, self.starting = self.starting, False
-        tasks = getattr(iterator, "_task_info", None)
+        tasks = fields(iterator).get("_task_info")
         if tasks is None or not self.capacity:
             return starting
         if not tasks:
@@ -75,25 +78,6 @@ class Pass:
             depth = iterator._data_queue.qsize() + sum(len(task) == 2 for task in tasks.values())
             own.sampler(names.LOADER_QUEUE, self.loader.name).add(min(depth / self.capacity, 1.0))
         return starting
-
-    @guarded
-    def measure(self, batch: Any) -> tuple[int, int]:
-        """The samples in a batch, and the bytes of the tensors at its top level."""
-        parts = batch
-        if not isinstance(batch, _SEQUENCES):
-            is_mapping = type(batch) is not Tensor and isinstance(batch, Mapping)
-            parts = batch.values() if is_mapping else (batch,)
-        size, shape = 0, None
-        for part in parts:
-            if type(part) is Tensor and part.layout is strided and not part.is_nested:
-                size += part.nbytes
-                shape = part.shape if shape is None else shape
-        if not shape:
-            return self.batch_size or 0, size
-        # Fewer than a whole batch, unless the batch is the second dimension.
-        if self.batch_size and (shape[0] >= self.batch_size or shape[1:2] == (self.batch_size,)):
-            return self.batch_size, size
-        return shape[0], size
 
     @guarded
     def time_work(self, started: tuple[float, float] | None) -> tuple[float, float]:
@@ -109,45 +93,46 @@ class Pass:
 @guarded
 def _begin_pass(source: Any) -> Pass:
     _optimizers.expect_steps(local.track)
-    begun = Pass(source, source.dataset)
+    begun = Pass(source, fields(source).get("dataset", source))
     begun.describe(source)
     return begun
 
 
 @guarded
-def _adopt(iterator: Any) -> Pass:
+def _adopt(iterator: Any, passes: Notes[Pass]) -> Pass:
     """For an iterator that was not made by `DataLoader.__iter__`, or before our patch."""
-    setattr(iterator, _PASS, adopted := Pass(iterator, getattr(iterator, "_dataset", iterator)))
+    passes.set(iterator, adopted := Pass(iterator, fields(iterator).get("_dataset", iterator)))
     return adopted
 
 
-def _iterate(original: Function) -> Function:
-    worker_start = guarded(WorkerStart.for_loader)
+def _iterate(original: Function, passes: Notes[Pass]) -> Function:
+    remember = guarded(passes.set)
 
     @wrapper
     def call(self: Any) -> Any:
         begun = None if is_tracing() else _begin_pass(self)
         if not begun:
             return original(self)
-        track, users_start = local.track, self.worker_init_fn
+        track = local.track
         track.enter(begun.loader.start_workers if begun.starting else begun.loader.open)
         try:
-            if begun.starting:
-                self.worker_init_fn = worker_start(begun.loader, users_start) or users_start
+            _workers.starting.loader = begun.loader if begun.starting else None
             iterator = original(self)
         finally:
-            self.worker_init_fn = users_start
+            _workers.starting.loader = None
             track.leave()
-        getattr(iterator, "__dict__", {})[_PASS] = begun
+        remember(iterator, begun)
         return iterator
 
     return call
 
 
-def _fetch(original: Function, prefetchers: Prefetchers) -> Function:
+def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) -> Function:
+    bookkeeping(Notes.get)
+
     @wrapper
     def call(self: Any) -> Any:
-        current = None if is_tracing() else getattr(self, _PASS, None) or _adopt(self)
+        current = None if is_tracing() else passes.get(self) or _adopt(self, passes)
         if not current:
             return original(self)
         track, loader = local.track, current.loader
@@ -164,7 +149,7 @@ def _fetch(original: Function, prefetchers: Prefetchers) -> Function:
             track.enter(activity, (loader, caller and caller.f_lasti))
         try:
             batch = original(self)
-            size = current.measure(batch) or (0, 0)
+            size = _batches.measure(batch, current.batch_size) or (0, 0)
             if timing:
                 current.time_work(timing)
             return batch

@@ -14,6 +14,7 @@ from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch import _optimizers
 
 _PART = "the operator profile"
+_LOG_LEVEL = "KINETO_LOG_LEVEL"
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
@@ -38,9 +39,14 @@ class _Profiler:
         warming_up = any(users.profiling_end_time_ns == 0 for users in self._users)
         if not _optimizers.alive or torch.autograd.profiler._is_profiler_enabled or warming_up:
             return False
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints a line at each start and stop
         profile = torch.autograd.profiler.profile(use_kineto=True)
-        profile.__enter__()
+        is_set = _LOG_LEVEL in os.environ
+        os.environ.setdefault(_LOG_LEVEL, "6")  # or it prints a line at each start and stop
+        try:
+            profile.__enter__()
+        finally:
+            if not is_set:
+                del os.environ[_LOG_LEVEL]
         self._running, self._users = profile, []
         return True
 

@@ -10,6 +10,7 @@ from stepscope._steps import watch  # noqa: F401  (starts with the first step)
 from stepscope._steps.activities import OPTIMIZER, UPDATE
 from stepscope._steps.track import Track, local
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import forgetful_ref
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
 
@@ -47,8 +48,7 @@ def expect_steps(track: Track) -> None:
 
 @guarded
 def _remember(optimizer: Any) -> None:
-    key = id(optimizer)
-    alive[key] = weakref.ref(optimizer, lambda _: alive.pop(key, None))
+    alive[id(optimizer)] = forgetful_ref(optimizer, alive)
 
 
 def _construct(original: Function) -> Function:

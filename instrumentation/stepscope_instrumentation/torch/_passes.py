@@ -1,16 +1,15 @@
-"""Forward and backward passes, compiled functions and checkpoints."""
+"""Forward and backward passes."""
 
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from stepscope._steps import activities
 from stepscope._steps.activities import BACKWARD, FORWARD, INFERENCE
 from stepscope._steps.track import local
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch import _cuda, _distributed, _optimizers
-from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
+from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
 _CALL_NAMES = ("_compiled_call_impl", "_call_impl")
 
@@ -19,9 +18,6 @@ def install(torch: ModuleType, patches: Patches) -> None:
     patches.wrap(torch, "nn.Module.__call__", _forward, "the forward pass")
     # Under both `backward` and `grad`, whose own identity Dynamo and tensor subclasses rely on.
     patches.wrap(torch, "autograd._engine_run_backward", _backward, "the backward pass")
-    if patches.wrap(torch, "serialization.save", _save, "saving"):
-        # The same object under both names, as before, so that it still pickles.
-        patches.put(torch, "save", torch.serialization.save)
 
 
 def _forward(original: Function) -> Function:
@@ -76,16 +72,5 @@ def _backward(original: Function) -> Function:
             if finish:
                 finish()
             track.leave()
-
-    return call
-
-
-def _save(original: Function) -> Function:
-    checkpoint = timed(activities.CHECKPOINT)(original)
-
-    @wrapper
-    def call(*args: Any, **kwargs: Any) -> Any:
-        pickling_tensor = args and isinstance(args[0], torch.UntypedStorage | torch.TypedStorage)
-        return (original if pickling_tensor else checkpoint)(*args, **kwargs)
 
     return call

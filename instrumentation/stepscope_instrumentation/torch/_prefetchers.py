@@ -2,12 +2,13 @@
 
 import queue
 import threading
-import weakref
 from typing import TYPE_CHECKING, Any
 
 from stepscope._steps.track import Track, local, recorder
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import Notes
 from stepscope_instrumentation._patches import Function, Patches
+from stepscope_instrumentation.torch import _batches
 
 if TYPE_CHECKING:
     from stepscope_instrumentation.torch._loaders import Pass
@@ -20,7 +21,7 @@ class Prefetchers:
         self._patches = patches
         self._patched = False
         self._reading = threading.local()
-        self._queues: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._queues: Notes[Pass] = Notes()
 
     @guarded
     def is_prefetching(self, track: Track, current: "Pass") -> bool:
@@ -36,7 +37,7 @@ class Prefetchers:
     @guarded
     def _note_queue(self, filled: Any) -> None:
         if current := getattr(self._reading, "current", None):
-            self._queues[filled] = current
+            self._queues.set(filled, current)
 
     def _put(self, original: Function) -> Function:
         def call(filled: Any, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +57,7 @@ class Prefetchers:
             track.enter(current.loader.fetch, current.loader)
             try:
                 item = original(emptied, *args, **kwargs)
-                size = None if item is None else current.measure(item)
+                size = None if item is None else _batches.measure(item, current.batch_size)
                 return item
             finally:
                 track.leave(size)

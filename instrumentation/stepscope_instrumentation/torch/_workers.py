@@ -1,28 +1,55 @@
 """Starts measuring inside each of a loader's workers, under fork, spawn and forkserver."""
 
 import sys
+import threading
 from collections.abc import Callable
 from multiprocessing.util import Finalize
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
+from stepscope._imports import isolated
 from stepscope._steps import loaders
 from stepscope._telemetry.guard import guarded
 from stepscope_instrumentation._patches import Function, Patches
+from stepscope_instrumentation.torch._frames import bookkeeping
+
+_ATTRIBUTE = "_worker_init_fn"
+
+
+class _Starting(threading.local):
+    loader: loaders.Loader | None = None  # whose workers this thread is starting
+
+
+starting = _Starting()
+
+
+def install(torch: ModuleType, patches: Patches) -> None:
+    path = "utils.data.dataloader._MultiProcessingDataLoaderIter"
+    if iterator_type := patches.find(torch, path, "a worker's time"):
+        bookkeeping(_get_start, _set_start)
+        patches.put(iterator_type, _ATTRIBUTE, property(_get_start, _set_start))
+
+
+def _get_start(iterator: Any) -> Any:
+    """PyTorch's iterator keeps the user's function, but its new workers are given ours."""
+    if _ATTRIBUTE not in vars(iterator):
+        raise AttributeError(_ATTRIBUTE)
+    users = vars(iterator)[_ATTRIBUTE]
+    # It is read earlier too, to be wrapped and kept.
+    loader = starting.loader if "_workers" in vars(iterator) else None
+    assignment = guarded(loaders.assignment_for)(loader) if loader else None
+    return WorkerStart(assignment, users) if assignment else users
+
+
+def _set_start(iterator: Any, users: Any) -> None:
+    vars(iterator)[_ATTRIBUTE] = users
 
 
 class WorkerStart(NamedTuple):
-    """Stands in for the loader's `worker_init_fn` while it starts its workers."""
-
     assignment: loaders.Assignment
     users: Callable[[int], None] | None
-
-    @classmethod
-    def for_loader(cls, loader: loaders.Loader, users: Any) -> "WorkerStart | None":
-        assignment = loaders.assignment_for(loader)
-        return cls(assignment, users) if assignment and not isinstance(users, cls) else None
 
     def __call__(self, number: int) -> None:
         _measure_worker(self.assignment, number, sys._getframe(1))
@@ -32,7 +59,9 @@ class WorkerStart(NamedTuple):
 
 @guarded
 def _measure_worker(assignment: loaders.Assignment, number: int, worker_loop: FrameType) -> None:
-    from stepscope._steps.worker import Worker
+    starting.loader = None  # a forked worker's copy
+    with isolated():
+        from stepscope._steps.worker import Worker
 
     worker = Worker(assignment, number, worker_loop)
     Finalize(None, worker.finish, exitpriority=0)

@@ -1,25 +1,39 @@
-"""`stepscope run` puts this folder on PYTHONPATH, so that every Python it starts runs this."""
+"""`stepscope run` puts this folder on PYTHONPATH, so that every Python it starts runs this.
 
-import importlib.machinery
-import importlib.util
+That includes old ones, and those that have no stepscope.
+"""
+
 import os
 import sys
 
 
-def _start() -> None:
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
-    # The command may start other Pythons, which have no stepscope.
-    if importlib.util.find_spec("stepscope"):
-        import stepscope
+def _instrument():  # type: () -> None
+    from stepscope._imports import isolated
 
-        if hasattr(stepscope, "instrument"):
-            stepscope.instrument()
+    with isolated():
+        import stepscope
+        from stepscope._telemetry.guard import guarded
+
+        guarded(lambda: stepscope.instrument())()
+
+
+def _start():  # type: () -> None
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    try:
+        from stepscope._deferred import Trigger
+    except (ImportError, SyntaxError):
+        pass
+    else:
+        sys.meta_path.insert(0, Trigger(_instrument))
     # This file hides the environment's own `sitecustomize`, if there is one.
-    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
-    if hidden and hidden.loader:
-        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(hidden)
-        hidden.loader.exec_module(module)
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if "sitecustomize" not in str(error):
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
 
 
 _start()

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from types import FrameType
 
-_RELAYED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_RELAYED = ("SIGALRM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 _WITNESS_SECONDS = 0.05
 
 

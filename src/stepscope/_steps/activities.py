@@ -60,6 +60,7 @@ class Mark:
 Event = tuple[Activity | Signal | None, float, Any]
 
 IDLE = Activity(names.OTHER)
+SUSPENDED = Activity(names.OTHER)  # time that is counted nowhere
 FORWARD = Activity(names.FORWARD, Role.TRAIN)
 INFERENCE = Activity(names.FORWARD, Role.INFER)
 BACKWARD = Activity(names.BACKWARD, Role.TRAIN, absorbs=True)
@@ -84,7 +85,7 @@ def waiting_in(phase: str) -> Activity:
 
 @functools.cache
 def as_evaluation(activity: Activity) -> Activity:
-    if activity.phase in (names.COMPILE, *names.PAUSES):
+    if activity.phase in (names.COMPILE, *names.PAUSES) or activity is SUSPENDED:
         return activity
     role = Role.WAIT if activity.role is Role.WAIT else Role.PLAIN
     return Activity(names.EVALUATION, role, activity.loader, activity.part, absorbs=True)

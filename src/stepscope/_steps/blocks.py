@@ -32,6 +32,9 @@ class Block(Generic[S]):
     def _end(self, state: S, error: type[BaseException] | None) -> None:
         raise NotImplementedError
 
+    def _for_call(self) -> "Block[S]":
+        return self
+
     def __enter__(self: B) -> B:
         entry = (self._begin(),)
         entries = _overlapping.get()
@@ -54,11 +57,11 @@ class Block(Generic[S]):
         """Run each call, each run of a coroutine or each advance of a generator in the block."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            with self._for_call():
                 return function(*args, **kwargs)
 
         async def run(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            with self._for_call():
                 return await function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:

@@ -3,7 +3,6 @@
 import os
 import socket
 import time
-import weakref
 from typing import Any, NamedTuple
 
 from stepscope import _names as names
@@ -11,7 +10,9 @@ from stepscope._metrics import own
 from stepscope._steps import places, stacks
 from stepscope._steps.activities import Activity, Role
 from stepscope._steps.functions import FunctionTable
+from stepscope._telemetry.descriptors import Descriptor
 from stepscope._telemetry.guard import guarded
+from stepscope._telemetry.objects import Notes
 from stepscope._telemetry.relay import Inbox
 from stepscope._telemetry.streams import LOCK
 
@@ -26,7 +27,7 @@ class Loader:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.owners: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.owners: Notes[bool] = Notes()
         self.fetch = Activity(names.DATA, Role.FETCH, name, names.BATCHES, absorbs=True)
         self.open = Activity(names.DATA, Role.OPEN, name, names.BATCHES, absorbs=True)
         # The same, while workers start or shut down.
@@ -41,7 +42,7 @@ class Loader:
 class Assignment(NamedTuple):
     """What a parent tells a new worker."""
 
-    address: socket.socket
+    address: Descriptor
     loader: str
     loop_is_waiting: bool  # so look for what is slow from the first instant
 
@@ -77,7 +78,7 @@ def loader_for(owner: Any, kind: str) -> Loader:
     """A name stays with its owner, and passes to the next of that kind once the owner is gone."""
     with LOCK:
         for loader in _loaders.values():
-            if owner in loader.owners:
+            if loader.owners.get(owner):
                 return loader
         number = 1
         while (name := kind if number == 1 else f"{kind} #{number}") in _loaders:
@@ -87,13 +88,16 @@ def loader_for(owner: Any, kind: str) -> Loader:
         if name not in _loaders and len(_loaders) >= MAX_LOADERS:
             name = "other loaders"
         loader = _loaders.setdefault(name, Loader(name))
-        loader.owners.add(owner)
+        loader.owners.set(owner, True)
         return loader
 
 
 def assignment_for(loader: Loader) -> Assignment | None:
     """None on a platform where workers have no way to report."""
     with LOCK:
+        if _state.inbox and not _state.inbox.is_open():
+            _state.inbox.close()
+            _state.inbox = None
         if not _state.inbox and hasattr(socket, "AF_UNIX"):
             _state.inbox = Inbox()
     return Assignment(_state.inbox.address, loader.name, _state.waiting) if _state.inbox else None

@@ -1,6 +1,5 @@
 """The process's use of CPU and memory, and the host's room for more."""
 
-import contextlib
 import os
 import threading
 import time
@@ -11,6 +10,7 @@ import psutil
 from stepscope import _names as names
 from stepscope._metrics import own
 from stepscope._steps.scheduler import seconds_queued
+from stepscope._telemetry.interruptions import tolerate
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -66,6 +66,6 @@ def _memory_available() -> int:
 
 
 def _numbers(path: Path) -> list[int]:
-    with contextlib.suppress(OSError):
+    with tolerate(OSError):
         return [int(word) for word in path.read_bytes().split() if word.isdigit()]
     return []

@@ -1,25 +1,18 @@
 """Samples a thread's stack in short bursts, which grow rarer as the picture gets clear."""
 
-import os
 import random
-import sys
 import threading
 import time
 from collections.abc import Callable
 
-from stepscope._steps import stacks
+from stepscope._steps import stacks, switching
 from stepscope._telemetry import settings
 
 ROUND_SECONDS = 0.25
 _SECONDS_BETWEEN_SAMPLES = 0.01
-# Python hands over the GIL only after this long. At the default of 5 ms, samples land where the
-# job lets go of it, and short bursts of pure Python are never seen.
-_SWITCH_INTERVAL = 1e-5
 _BURSTS_A_PACE = 16
 _BRIEF_HASTE = 8
 _MAX_REST = 60
-
-_jobs_interval: float | None = None
 
 
 class Bursts:
@@ -39,12 +32,12 @@ class Bursts:
     ) -> None:
         """Wait out a round, perhaps calling `sample` with the seconds that each call stands for."""
         rest = min((self._done // _BURSTS_A_PACE) ** 2, _MAX_REST)
-        if not (wanted and self._enabled) or self._rested < rest:
+        switching.restore()
+        if not (wanted and self._enabled) or self._rested < rest or not switching.hurry():
             self._rested += wanted
             stop.wait(ROUND_SECONDS)
             return
         self._done, self._rested = self._done + self._haste, 0
-        _hurry_switches()
         try:
             last = time.perf_counter()
             end = last + ROUND_SECONDS
@@ -54,21 +47,4 @@ class Bursts:
                 before, last = last, time.perf_counter()
                 sample((last - before) * (1 + rest))
         finally:
-            _restore_switches()
-
-
-def _hurry_switches() -> None:
-    global _jobs_interval
-    _jobs_interval = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-
-
-def _restore_switches() -> None:
-    global _jobs_interval
-    if _jobs_interval and sys.getswitchinterval() <= _SWITCH_INTERVAL:  # unless the job set its own
-        sys.setswitchinterval(_jobs_interval + 5e-7)  # it is rounded down to microseconds
-    _jobs_interval = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restore_switches)
+            switching.restore()

@@ -3,14 +3,15 @@
 import threading
 import time
 
+from stepscope._telemetry.interruptions import tolerate
+
 
 def seconds_queued(native_thread_id: int | None) -> float:
     """How long a thread has been ready to run with no core to run on; 0 where it is not known."""
-    try:
-        with open(f"/proc/self/task/{native_thread_id}/schedstat", "rb", buffering=0) as file:
-            return int(file.read(128).split()[1]) / 1e9
-    except OSError:
-        return 0.0
+    path = f"/proc/self/task/{native_thread_id}/schedstat"
+    with tolerate(OSError), open(path, "rb", buffering=0) as file:
+        return int(file.read(128).split()[1]) / 1e9
+    return 0.0
 
 
 def seconds_wanting_core() -> float:

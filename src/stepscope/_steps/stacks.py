@@ -4,13 +4,15 @@ import gc
 import itertools
 import operator
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 MAX_DEPTH = 256
 
 _call = operator.methodcaller("__call__")
+_FACTS = operator.attrgetter("f_code", "f_lasti", "f_lineno", "f_globals")
 
 
 class Frame(NamedTuple):
@@ -33,30 +35,40 @@ def can_read_other_threads() -> bool:
 def of_thread(thread_id: int) -> Stack:
     if not can_read_other_threads():
         return []
-    (frames,) = _undisturbed(map(_call, [sys._current_frames]))
-    frame = frames.get(thread_id)
-    frames.clear()  # it holds this frame too, and that cycle would keep the job's variables alive
-    return from_frame(frame)
+    return _walk(map(operator.methodcaller("get", thread_id), _calls(sys._current_frames)))
 
 
 def from_frame(frame: FrameType | None) -> Stack:
-    outwards = itertools.accumulate(itertools.repeat("f_back", MAX_DEPTH), getattr, initial=frame)
+    return _walk(iter([frame]))
+
+
+def _walk(innermost: Iterator[FrameType | None]) -> Stack:
+    """All frames are read and let go of in one C call, in which no other thread runs.
+
+    A frame that was still held when its function returned would keep the job's variables alive.
+    And on CPython 3.11 a finalizer in the middle of a walk can free the frames under it, so the
+    collector is paused within that same call.
+    """
+    path: Iterator[Any] = itertools.chain(innermost, itertools.repeat("f_back"))
+    outwards = itertools.accumulate(path, getattr)
+    read: list[Any] = []
+    was_collecting: list[bool] = []
+    resume = map(_call, itertools.compress([gc.enable], was_collecting))
+    steps = itertools.chain(
+        map(was_collecting.append, _calls(gc.isenabled)),
+        _calls(gc.disable),
+        map(read.append, map(_FACTS, itertools.takewhile(bool, outwards))),
+        resume,
+    )
+    try:
+        deque(steps, maxlen=0)
+    finally:
+        deque(resume, maxlen=0)  # if an audit hook has refused the walk
     return [
-        Frame(f.f_code, f.f_lasti, f.f_lineno or 0, f.f_globals.get("__name__") or "")
-        for f in _undisturbed(itertools.takewhile(bool, outwards))
+        Frame(code, offset, line or 0, dict.get(names, "__name__") or "")
+        for code, offset, line, names in read[:MAX_DEPTH]
     ]
 
 
-def _undisturbed(work: Iterator[Any]) -> list[Any]:
-    """Run an iterator made of C functions with no collection, and no switch of threads.
-
-    On CPython 3.11 a finalizer that runs in the middle of a walk can free the frames under it.
-    All of this is one C call, so the job never sees the collector paused.
-    """
-    if not gc.isenabled():
-        return list(work)
-    pause, resume = map(_call, [gc.isenabled, gc.disable]), map(_call, [gc.enable])
-    was_enabled, _, *results, _ = list(itertools.chain(pause, work, resume))
-    if not was_enabled:
-        gc.disable()
-    return results
+def _calls(function: Callable[[], Any]) -> Iterator[Any]:
+    return map(_call, [function])

@@ -9,7 +9,7 @@ from stepscope._steps import loaders, places, sending, stacks
 from stepscope._steps.activities import Role
 from stepscope._steps.track import Track, recorder
 from stepscope._telemetry import identity, session, settings
-from stepscope._telemetry.guard import logger
+from stepscope._telemetry.guard import warn
 from stepscope._telemetry.record import SpanRecord
 
 MIN_SECONDS = 60.0
@@ -32,17 +32,30 @@ class StallWatch:
         self._fixed_seconds = settings.STALL_SECONDS.get()
         self._stall: _Stall | None = None
         self._worked_at = 0.0
+        self._progress_at = 0.0
+        self._suspensions: list[tuple[float, float]] = []
         self._cpu = (time.perf_counter(), time.process_time())
 
     def check(self, track: Track, now: float) -> None:
-        since = max(track.whereabouts().since, self._last_work(track, now))
-        if self._stall and since > self._stall.since:
-            self._end(self._stall, since)
+        progress_at = max(track.whereabouts().since, self._last_work(track, now))
+        if progress_at > self._progress_at:
+            if self._stall:
+                self._end(self._stall, progress_at)
+            self._progress_at = progress_at
+        self._suspensions = [(a, b) for a, b in self._suspensions if b > progress_at]
+        since = progress_at + sum(b - max(a, progress_at) for a, b in self._suspensions)
         if self._stall is None and now - since > self._limit():
             self._stall = self._begin(track, since, now)
         if self._stall:
             self._count(self._stall, now)
             own.gauge(names.STALL_AGE).set(round(now - since, 1))
+
+    def excuse(self, start: float, end: float) -> None:
+        """The process was suspended, so it could make no progress."""
+        self._suspensions.append((start, end))
+        if self._stall:
+            self._stall.since += end - start
+            self._stall.counted_until += end - start
 
     def _limit(self) -> float:
         usual = recorder.publisher.policy.usual_seconds
@@ -72,16 +85,10 @@ class StallWatch:
             place = stuck[0].place
         waiting = activity.role is Role.WAIT
         step = recorder.publisher.number + 1
-        logger.warning(
-            "stepscope: stall on rank %d: step %d has made no progress for %.0f s, %s in %s, at %s"
-            "\n%s",
-            identity.rank_and_size()[0],
-            step,
-            now - since,
-            "waiting for other ranks" if waiting else "stuck",
-            activity.phase,
-            place,
-            report,
+        warn(
+            f"stall on rank {identity.rank_and_size()[0]}: step {step} has made no progress for "
+            f"{now - since:.0f} s, {'waiting for other ranks' if waiting else 'stuck'} in "
+            f"{activity.phase}, at {place}\n{report}"
         )
         attributes = {names.STEP: step, names.PHASE: activity.phase, names.STACKS: report}
         attributes |= {names.FUNCTION: place.function, **identity.attributes()}
@@ -96,7 +103,7 @@ class StallWatch:
         self._count(stall, at)
         self._stall = None
         own.gauge(names.STALL_AGE).set(0)
-        logger.warning("stepscope: the stall ended after %.0f s", at - stall.since)
+        warn(f"the stall ended after {at - stall.since:.0f} s")
 
     def _count(self, stall: _Stall, until: float) -> None:
         if until > stall.counted_until:

@@ -4,6 +4,7 @@ import itertools
 from bisect import bisect_right
 
 from stepscope import _names as names
+from stepscope._steps.activities import SUSPENDED
 from stepscope._steps.stretch import Stretch
 from stepscope._telemetry import identity
 from stepscope._telemetry.record import SpanRecord
@@ -43,7 +44,8 @@ def _phase_spans(step: Stretch) -> list[SpanRecord]:
     spans: list[SpanRecord] = []
     for edges in step.outline:
         for (start, activity), (end, _) in itertools.pairwise(edges):
-            if end == start or (activity.phase == names.OTHER and end - start < sliver):
+            is_sliver = activity.phase == names.OTHER and end - start < sliver
+            if end == start or is_sliver or activity is SUSPENDED:
                 continue
             if spans and spans[-1].name == activity.phase:
                 spans[-1].end = end

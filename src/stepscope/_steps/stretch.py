@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import deque
 from typing import TYPE_CHECKING
 
-from stepscope._steps.activities import Activity, as_evaluation
+from stepscope._steps.activities import SUSPENDED, Activity, as_evaluation
 
 if TYPE_CHECKING:
     from stepscope._steps.places import Place
@@ -49,11 +49,13 @@ class Stretch:
         seconds = self.seconds
         for (start, activity), (end, _) in itertools.pairwise(edges):
             seconds[activity] = seconds.get(activity, 0.0) + end - start
+        seconds.pop(SUSPENDED, None)
         if not self.outline or sum(map(len, self.outline)) < MAX_OUTLINE:
             self.outline.append(edges)
         while stack_samples and stack_samples[0][0] < edges[-1][0]:
             at, weight, place = stack_samples.popleft()
-            if index := bisect_left(edges, at, key=_time):
+            index = bisect_left(edges, at, key=_time)
+            if index and edges[index - 1][1] is not SUSPENDED:
                 key = (edges[index - 1][1], place)
                 self.sightings[key] = self.sightings.get(key, 0.0) + weight
 

@@ -1,7 +1,7 @@
 """Folds one thread's events into steps that tile its training loop."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from stepscope import _names as names
@@ -13,6 +13,7 @@ from stepscope._steps.stretch import Sample, Stretch
 MAX_EDGES = 1024
 _MAX_SAMPLES = 4096
 _MAX_FETCHES = 4096
+_MAX_SUSPENSIONS = 256
 
 _PLAIN, _OPEN, _FETCH, _TRAIN, _INFER, _UPDATE, _WAIT = Role
 _DETECTED = Mark(Authority.DETECTION)
@@ -31,6 +32,7 @@ class Timeline:
         self.closed: list[Closed] = []
         self.fetches: deque[tuple[str, float, float, int]] = deque(maxlen=_MAX_FETCHES)
         self.stack_samples: deque[Sample] = deque(maxlen=_MAX_SAMPLES)
+        self.suspensions: deque[tuple[float, float]] = deque(maxlen=_MAX_SUSPENSIONS)
         self.activity = IDLE
         self.last_event_at = 0.0
         self.looping = False  # a step has ended since the loop began
@@ -48,7 +50,7 @@ class Timeline:
         return bool(self._open)
 
     def feed(self, events: Iterable[Event]) -> None:
-        for what, at, detail in events:
+        for what, at, detail in self._skipping_suspensions(events) if self.suspensions else events:
             self.last_event_at = at
             stretch = self._stretch or self._begin(at)
             if what is None:
@@ -75,6 +77,20 @@ class Timeline:
                 part.seconds[activity] = self._stretch.seconds.pop(activity)
             if part.seconds:
                 self.closed.append(Closed(part, _NO_STEP))
+
+    def _skipping_suspensions(self, events: Iterable[Event]) -> Iterator[Event]:
+        """A suspension's bounds are rough, but it lies between two events that are far apart."""
+        for event in events:
+            while self.suspensions and self._stretch:
+                start, end = self.suspensions[0]
+                edges = self._stretch.edges
+                first, last = max(start, self.last_event_at, edges[-1][0]), min(end, event[1])
+                if last - first > (end - start) / 2:
+                    edges += [(first, activities.SUSPENDED), (last, self.activity)]
+                elif event[1] < end:
+                    break
+                self.suspensions.popleft()
+            yield event
 
     def _begin(self, at: float) -> Stretch:
         self._stretch = Stretch(at, self.activity)

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -22,6 +23,7 @@ from stepscope._steps.activities import (
 from stepscope._steps.device import DeviceClock, DeviceLog
 from stepscope._steps.iterators import publish_fetches
 from stepscope._steps.publisher import Publisher
+from stepscope._steps.suspension import Heartbeat
 from stepscope._steps.timeline import Timeline
 from stepscope._telemetry import session
 from stepscope._telemetry.guard import guarded
@@ -48,13 +50,15 @@ class Track:
         self.armed = False
         self.in_forward = False
         self.is_opening = False  # the destinations, which can take seconds on a busy host
+        # The outermost open `step`. Weak, since an interrupt can keep it from ever being left.
+        self.marked: weakref.ref[Any] | None = None
         self.marked_depth = 0
         self.steps_until_fold = 0
         self._events: deque[Event] | DeviceLog = deque()
         self._log = self._events.append
         self._profilers: list[operators.OperatorProfiler] = []
         self._profiled_step = 0
-        self._has_destinations = False
+        self._has_destinations = self._is_announced = False
         self._held: list[sending.Outgoing] = []
 
     def enter(self, activity: Activity, detail: Any = None) -> None:
@@ -117,6 +121,7 @@ class Track:
             recorder.tracks.add(self)
         for listener in on_arm:
             listener()
+        self._is_announced = True
         self._profile_step(recorder.publisher.number + 1)
 
     def use_clock(self, clock: DeviceClock) -> None:
@@ -124,6 +129,11 @@ class Track:
         self.fold(impatient=True)
         self._events = DeviceLog(clock)
         self._log = self._events.append
+
+    @property
+    def in_marked_step(self) -> bool:
+        marked = self.marked
+        return marked is not None and marked() is not None
 
     @property
     def has_clock(self) -> bool:
@@ -145,6 +155,8 @@ class Track:
 
     @guarded
     def fold(self, impatient: bool = False, then: Callable[[Timeline], None] | None = None) -> None:
+        if not (impatient or then) and recorder.heartbeat.is_overdue():
+            return  # until it is known whether the process was suspended
         with LOCK:
             timeline = self.timeline
             timeline.feed(self._drain(impatient))
@@ -171,7 +183,7 @@ class Track:
 
     @guarded
     def _catch_up(self) -> None:
-        if not self.armed:
+        if not (self.armed and self._is_announced):
             self.arm()
         if not session.started:
             self.is_opening = True
@@ -185,7 +197,7 @@ class Track:
         publisher = recorder.publisher
         if publisher.policy.profiled:
             self._profile_step(publisher.number + 1)
-        session.follow_providers()
+        session.keep_up()
         self.steps_until_fold = min(
             _STEPS_A_FOLD, publisher.policy.steps_to_next_trace(publisher.number)
         )
@@ -217,6 +229,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.tracks: set[Track] = set()  # those that have been armed
+        self.heartbeat = Heartbeat()
         self._publisher: Publisher | None = None
 
     @property
@@ -233,6 +246,7 @@ class Recorder:
         """Forget all steps, so that the next is the first."""
         with LOCK:
             self.tracks, self._publisher = set(), None
+            self.heartbeat.stop()
             local.track = Track()
 
 

@@ -6,16 +6,19 @@ import time
 from types import CodeType
 
 from stepscope import _names as names
+from stepscope._imports import isolated
 from stepscope._observers import observer_factories
 from stepscope._steps import loaders, loops, places, stacks
 from stepscope._steps import track as tracking
+from stepscope._steps.compilations import leave_note
 from stepscope._steps.sampling import Bursts
 from stepscope._steps.stalls import StallWatch
 from stepscope._steps.timeline import Timeline
 from stepscope._steps.track import Track, recorder
-from stepscope._telemetry import identity, session, settings, streams
+from stepscope._telemetry import identity, session, streams, threads
 from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.pace import Pace
+from stepscope._wording import duration
 
 _LONGEST_TICK = 1.0
 _IDLE_SECONDS = 1.0  # with no event for this long, see whether the loop has ended
@@ -44,12 +47,13 @@ class Watch:
         self._seen: tuple[int, dict[str, float]] = (0, {})
         self._losing = self._progressed = False
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="stepscope-watch", daemon=True)
-        self._thread.start()
+        self._suspended_seconds = 0.0
+        self._thread = threads.start("watch", self._run)
 
     def stop(self) -> None:
         self._stop.set()
-        self._thread.join(_IDLE_SECONDS)
+        if self._thread:
+            self._thread.join(_IDLE_SECONDS)
 
     @guarded
     def observe(self, last: bool) -> None:
@@ -63,15 +67,38 @@ class Watch:
 
     def _run(self) -> None:
         ticks = Pace(_LONGEST_TICK)
-        while not self._stop.is_set():
-            self._bursts.spend_round(self._losing, self._stop, self._sample)
-            loaders.receive()
-            if ticks.due() and not self._stop.is_set():
-                self._tick()
+        try:
+            while not self._stop.is_set():
+                self._beat()
+                self._bursts.spend_round(self._losing, self._stop, self._sample)
+                self._beat()
+                loaders.receive()
+                if ticks.due() and not self._stop.is_set():
+                    self._tick()
+        finally:
+            recorder.heartbeat.stop()
+
+    @guarded
+    def _beat(self) -> bool:
+        """Returns whether the process was suspended since the last time."""
+        if suspension := recorder.heartbeat.suspension():
+            start, end = suspension
+            with streams.LOCK:
+                for track in recorder.watched():
+                    track.timeline.suspensions.append(suspension)
+            self._stalls.excuse(start, end)
+            if any(track.armed for track in recorder.watched()):
+                self._suspended_seconds += end - start
+                lost = duration(round(self._suspended_seconds))
+                leave_note("Suspension", f"About {lost} is left out, when the job was suspended.")
+        recorder.heartbeat.beat()
+        return bool(suspension)
 
     @guarded
     def _tick(self) -> None:
         now = time.perf_counter()
+        if self._beat():
+            return
         for track in recorder.watched():
             self._tend(track, now)
         training = [track for track in recorder.watched() if track.armed]
@@ -81,7 +108,7 @@ class Watch:
             self._progressed = True
             self._stalls.check(self._track, now)
             self._losing = self._is_losing(self._track, now)
-        session.follow_providers()
+        session.keep_up()
         if self._pace.due():
             self.observe(last=False)
 
@@ -97,7 +124,7 @@ class Watch:
             track.end_loop()
 
     def _in_loop(self, track: Track) -> bool:
-        if track.whereabouts().inside or track.marked_depth or track.is_opening:
+        if track.whereabouts().inside or track.in_marked_step or track.is_opening:
             return True
         stack = stacks.of_thread(track.thread.ident or 0)
         return not stack or loops.still_inside(track.loop_stack, stack)
@@ -124,7 +151,7 @@ class Watch:
 
     @guarded
     def _sample(self, seconds: float) -> None:
-        if track := self._track:
+        if not self._beat() and (track := self._track):
             at = time.perf_counter()
             stack = stacks.of_thread(track.thread.ident or 0)
             loop: set[CodeType] = {frame.code for frame in track.loop_stack}
@@ -145,8 +172,9 @@ def _lossy(steps: int, seconds: dict[str, float]) -> set[tuple[str, bool]]:
 
 def _start() -> None:
     global _watch
-    if not _watch and not session.in_worker and not settings.SDK_DISABLED.get():
-        _watch = Watch()
+    if not _watch and session.may_record():
+        with isolated():
+            _watch = Watch()
 
 
 def catch_up() -> None:

@@ -1,5 +1,6 @@
 """Runs inside a loader's worker process, and tells the parent where its time goes."""
 
+import functools
 import threading
 import time
 from types import FrameType
@@ -12,7 +13,7 @@ from stepscope._steps import loaders, places, stacks
 from stepscope._steps.functions import FunctionTable
 from stepscope._steps.sampling import ROUND_SECONDS, Bursts
 from stepscope._steps.scheduler import seconds_wanting_core
-from stepscope._telemetry import session
+from stepscope._telemetry import session, threads
 from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.relay import Outbox
 from stepscope._telemetry.streams import LOCK
@@ -38,13 +39,7 @@ class Worker:
         self._core_seconds = self._busy_seconds = self._memory_due = 0.0
         self.begin_batch()
         self._stop = threading.Event()
-        self._thread = threading.Thread(
-            target=self._run,
-            args=[assignment.loop_is_waiting],
-            name="stepscope-worker",
-            daemon=True,
-        )
-        self._thread.start()
+        threads.start("worker", functools.partial(self._run, assignment.loop_is_waiting))
 
     @guarded
     def begin_batch(self) -> None:

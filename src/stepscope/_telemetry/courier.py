@@ -3,6 +3,7 @@
 gRPC's C library does not survive a fork, and training jobs fork all the time. In the job's
 process it prints at a fork, can hang or crash the child, and breaks the job's own use of gRPC
 there. So the official exporters run in a courier, which gets the SDK's objects through a socket.
+So do those for HTTP where the job has a file named like a library: they import as they go.
 """
 
 import copyreg
@@ -11,8 +12,6 @@ import json
 import os
 import pickle
 import socket
-import subprocess
-import sys
 import threading
 import types
 import weakref
@@ -27,9 +26,12 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from stepscope._telemetry import settings
+from stepscope import _imports
+from stepscope._telemetry import descriptors, detached, settings
+from stepscope._telemetry.descriptors import Descriptor
+from stepscope._telemetry.interruptions import tolerate
 
-EXPORTER = "otlp_proto_grpc"
+GRPC, HTTP = "otlp_proto_grpc", "otlp_proto_http"
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -43,9 +45,11 @@ _DELTA_INSTRUMENTS: dict[str, tuple[type, ...]] = {
 _open: "weakref.WeakSet[Line]" = weakref.WeakSet()
 
 
-def is_needed() -> bool:
-    """Not where nothing forks, and not where `sys.executable` is no Python."""
-    return hasattr(os, "fork") and bool(sys.executable) and not hasattr(sys, "frozen")
+def exporters() -> tuple[str, ...]:
+    """The entry points that run in a courier."""
+    if not detached.is_possible():
+        return ()
+    return (GRPC, HTTP) if _imports.shadowed() else (GRPC,)
 
 
 class _Pickler(pickle.Pickler):
@@ -59,50 +63,67 @@ class _Pickler(pickle.Pickler):
 
 
 class Line:
-    """One signal's connection to the courier."""
+    """One signal's connection to a courier."""
 
-    def __init__(self, connection: socket.socket, on_failure: Callable[[str], None]) -> None:
-        connection.settimeout(None)  # whatever default the job has set
+    def __init__(
+        self, signal: str, exporter: str, connection: Descriptor, on_failure: Callable[[str], None]
+    ) -> None:
+        self._signal, self._exporter = signal, exporter
         self._connection = connection
         self._on_failure = on_failure
+        self._has_answered = False
         _open.add(self)
 
     def send(self, data: Any) -> bool:
         message = io.BytesIO()
         _Pickler(message).dump(data)
-        try:
-            self._connection.sendall(message.getbuffer(), getattr(socket, "MSG_NOSIGNAL", 0))
-            with self._connection.makefile("rb", buffering=0) as replies:
-                accepted, complaint = json.loads(replies.readline())
-        except (OSError, ValueError):
-            accepted, complaint = False, "the process that speaks gRPC has gone"
+        reply = self._ask(message.getbuffer())
+        # One that has never answered would only fail again.
+        if not reply and (self._has_answered or not self._connection.is_open()):
+            self.close()
+            self._has_answered = False
+            self._connection = _connect({self._signal: self._exporter})[self._signal]
+            reply = self._ask(message.getbuffer())
+        accepted, complaint = reply or (False, "the exporting process has gone")
         if complaint:
             self._on_failure(complaint)
         return bool(accepted)
 
     def close(self) -> None:
-        # Not `close`, which would wait for a reader that a fork has left behind.
-        if (descriptor := self._connection.detach()) != -1:
-            os.close(descriptor)
+        self._connection.close()
+
+    def _ask(self, message: memoryview) -> Any:
+        reply = b""
+        with tolerate(OSError):
+            self._connection.write(message)
+            while part := self._connection.read(4096):
+                if (reply := reply + part).endswith(b"\n"):
+                    self._has_answered = True
+                    return json.loads(reply)
+        return None
 
 
-def start(on_failure: Callable[[str], None]) -> dict[str, Line]:
-    """A courier, and a line to it for each signal. It ends when they are closed."""
-    (our_traces, traces), (our_metrics, metrics) = socket.socketpair(), socket.socketpair()
-    with traces, metrics:
-        descriptors = [traces.fileno(), metrics.fileno()]
-        # `-I` keeps it from being instrumented. The shell leaves at once, so that the courier is
-        # no child of the job, which may wait for all of its own.
-        python = [sys.executable, "-I", "-c", _START, json.dumps(list(map(str, sys.path)))]
-        subprocess.run(
-            ["/bin/sh", "-c", 'trap "" TERM; "$@" &', "sh", *python, *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
-    return {"traces": Line(our_traces, on_failure), "metrics": Line(our_metrics, on_failure)}
+def start(exporters: dict[str, str], on_failure: Callable[[str], None]) -> dict[str, Line]:
+    """A courier with an exporter for each signal, and a line to each. It ends when they close."""
+    return {
+        signal: Line(signal, exporters[signal], connection, on_failure)
+        for signal, connection in _connect(exporters).items()
+    }
+
+
+def _connect(exporters: dict[str, str]) -> dict[str, Descriptor]:
+    pairs = {
+        signal: [descriptors.adopt(end, blocking=True) for end in socket.socketpair()]
+        for signal in exporters
+    }
+    theirs = [pair[1] for pair in pairs.values()]
+    try:
+        arguments = map(json.dumps, (_imports.libraries_first(), exporters))
+        detached.start_python(["-c", _START, *arguments], theirs)
+    finally:
+        for descriptor in theirs:
+            descriptor.close()
+    return {signal: pair[0] for signal, pair in pairs.items()}
 
 
 class SpanSender(SpanExporter):

@@ -1,4 +1,4 @@
-"""What runs in the courier: the official gRPC exporters, one a thread."""
+"""What runs in the courier: the official exporters, one a thread."""
 
 import contextlib
 import json
@@ -10,8 +10,6 @@ import socket
 import threading
 from importlib.metadata import entry_points
 from typing import Any
-
-from stepscope._telemetry.courier import EXPORTER
 
 _LAST_SECONDS = 3.0  # for what is under way when the job ends
 
@@ -27,13 +25,14 @@ class _Complaints(logging.Handler):
         self.by_thread.setdefault(record.thread, record.getMessage())
 
 
-def serve(traces: str, metrics: str) -> None:
+def serve(exporters: str, *descriptors: str) -> None:
     complaints = _Complaints()
     logging.root.addHandler(complaints)
     installed = entry_points()
     threads, hangups = [], select.poll()
-    for signal, descriptor in (("traces", int(traces)), ("metrics", int(metrics))):
-        (point,) = installed.select(group=f"opentelemetry_{signal}_exporter", name=EXPORTER)
+    lines = zip(json.loads(exporters).items(), map(int, descriptors), strict=True)
+    for (signal, name), descriptor in lines:
+        (point,) = installed.select(group=f"opentelemetry_{signal}_exporter", name=name)
         arguments = (point.load(), os.dup(descriptor), complaints)
         threads.append(threading.Thread(target=_deliver, args=arguments, daemon=True))
         hangups.register(descriptor, select.POLLHUP)

@@ -10,7 +10,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 
 from stepscope import _names as names
-from stepscope._telemetry import export, randomness, settings, store, streams
+from stepscope._telemetry import export, randomness, settings, spans, store, streams  # noqa: F401
 from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.meters import MeterBinding
 from stepscope._telemetry.pump import Pump
@@ -73,9 +73,9 @@ class Destinations:
 
     def tracers(self) -> list[trace.Tracer]:
         """The store's tracer, then the exporting one; either may be missing."""
-        stored = self._store and self._store.provider
-        exported = self._foreign_tracer_provider() or (self._spans and self._spans.provider)
-        return [self._tracers.get(p) or self._new_tracer(p) for p in (stored, exported) if p]
+        foreign = self._foreign_tracer_provider()
+        exporting = self._tracer_of(foreign) if foreign else self._spans and self._spans.tracer
+        return [tracer for tracer in (self._store and self._store.tracer, exporting) if tracer]
 
     def deliver(
         self, stream: Stream, labels: Labels, samples: Sequence[float], exemplar: Context | None
@@ -89,6 +89,8 @@ class Destinations:
 
     def flush(self, deadline: float) -> bool:
         """Whether the private pipelines had taken everything by the deadline."""
+        if self._store:
+            self._store.hurry()
         rounds = [pump.flush() for pump in self._pumps()]
         finished = [done.wait(max(deadline - time.monotonic(), 0)) for done in rounds]
         if not all(finished) and (self._spans or self._metrics):
@@ -100,7 +102,7 @@ class Destinations:
         for pump in self._pumps():
             pump.stop(timeout=0.2 if idle else 0)
         if self._metrics:
-            del _bindings[self._metrics.provider]
+            _bindings.pop(self._metrics, None)
         if idle:
             for pipeline in filter(None, [self._metrics, self._spans]):
                 pipeline.shutdown()
@@ -112,9 +114,10 @@ class Destinations:
     def _foreign_meter_provider(self) -> Any:
         return self.meter_provider or _usable(metrics.get_meter_provider())
 
-    def _new_tracer(self, provider: trace.TracerProvider) -> trace.Tracer:
-        randomness.isolate_exporters()
-        self._tracers[provider] = randomness.use_our_ids(provider.get_tracer(names.SCOPE_NAME))
+    def _tracer_of(self, provider: trace.TracerProvider) -> trace.Tracer:
+        if provider not in self._tracers:
+            randomness.isolate_exporters()
+            self._tracers[provider] = randomness.use_our_ids(provider.get_tracer(names.SCOPE_NAME))
         return self._tracers[provider]
 
     def _pumps(self) -> list[Pump]:
@@ -129,13 +132,13 @@ class Destinations:
         return None if self.exporting() else default
 
     def _binding(self) -> MeterBinding | None:
-        provider = self._foreign_meter_provider() or (self._metrics and self._metrics.provider)
+        provider = self._foreign_meter_provider() or self._metrics
         return _bindings.get(_GLOBAL if provider is metrics.get_meter_provider() else provider)
 
     def _bind_meters(self) -> None:
         # Until a global provider is set, the API stands in for it and then hands over.
         shared = metrics.get_meter_provider()
-        for provider in (shared, self.meter_provider, self._metrics and self._metrics.provider):
+        for provider in (shared, self.meter_provider, self._metrics):
             key = _GLOBAL if provider is shared else provider
             if provider and provider not in _inherited and key not in _bindings:
                 _bindings[key] = MeterBinding(provider, _in_use)

@@ -1,46 +1,74 @@
 """Private providers, built from the standard `OTEL_*` variables when there is no global one."""
 
-import functools
 import logging
 import math
 import os
 import threading
+import uuid
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
 
+from opentelemetry.metrics import Meter
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     MeterProvider,
     TraceBasedExemplarFilter,
 )
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.sdk.trace.sampling import Sampler
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.sdk.version import __version__ as sdk_version
 
 from stepscope import _names as names
-from stepscope._telemetry import courier, identity, randomness, settings, streams
+from stepscope._telemetry import courier, identity, randomness, settings, streams, threads
 from stepscope._telemetry.guard import guarded, warn_once
-from stepscope._telemetry.pump import THREAD_PREFIX, Pump, SpanQueue
+from stepscope._telemetry.interruptions import tolerate
+from stepscope._telemetry.pump import Pump, SpanQueue
 
 SERVICE_NAME = "training"
+# A connection that was kept open could be closed by the job, and its number reused.
+_HTTP_OPTIONS = {"headers": {"Connection": "close"}}
+
+_factories: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def describe_process() -> Resource:
-    found = Resource.create().attributes
+    found = _detect_resource()
     ours = {
         **identity.attributes(),
-        "host.name": found.get("host.name", identity.host()),
+        "host.name": found.attributes.get("host.name", identity.host()),
         "process.pid": os.getpid(),
     }
-    if str(found["service.name"]).startswith("unknown_service"):
+    if str(found.attributes.get("service.name", "unknown_service")).startswith("unknown_service"):
         ours["service.name"] = SERVICE_NAME
-    return Resource.create(ours)
+    return found.merge(Resource(ours))
 
 
-@functools.cache
+def _detect_resource() -> Resource:
+    with tolerate(RuntimeError):  # it uses a thread pool, of which none starts once `main` is over
+        return Resource.create()
+    defaults = {
+        "service.instance.id": str(uuid.uuid4()),
+        "telemetry.sdk.language": "python",
+        "telemetry.sdk.name": "opentelemetry",
+        "telemetry.sdk.version": sdk_version,
+    }
+    return Resource(defaults).merge(OTELResourceDetector().detect())
+
+
+def private_tracer(sampler: Sampler, resource: Resource, processor: SpanProcessor) -> Tracer:
+    """A provider would add a warnings filter, and start threads in each forked child."""
+    ids, scope = randomness.NEXT_IDS, InstrumentationScope(names.SCOPE_NAME)
+    return Tracer(sampler, resource, processor, ids, None, SpanLimits(), scope)  # type: ignore[arg-type]
+
+
 def load_exporter(signal: str, name: str) -> Callable[..., Any] | None:
+    if (signal, name) in _factories:
+        return _factories[signal, name]
     installed = entry_points(group=f"opentelemetry_{signal}_exporter")
     if name not in installed.names:
         warn_once(
@@ -49,17 +77,16 @@ def load_exporter(signal: str, name: str) -> Callable[..., Any] | None:
             f"Valid values: {', '.join(sorted(installed.names))}, none.",
         )
         return None
-    factory: Callable[..., Any] = installed[name].load()
+    _factories[signal, name] = installed[name].load()
     randomness.isolate_exporters()
-    return factory
+    return _factories[signal, name]
 
 
-def exporter_factories(signal: settings.Signal) -> list[Callable[..., Any]]:
+def exporter_factories(signal: settings.Signal) -> dict[str, Callable[..., Any]]:
     """Those that run in this process. The run store has a pipeline of its own."""
-    elsewhere = (names.SCOPE_NAME, courier.is_needed() and courier.EXPORTER)
+    elsewhere = (names.SCOPE_NAME, *courier.exporters())
     wanted = [name for name in signal.exporter_names() if name not in elsewhere]
-    loaded = [guarded(load_exporter)(signal.name, name) for name in wanted]
-    return [factory for factory in loaded if factory]
+    return {name: made for name in wanted if (made := guarded(load_exporter)(signal.name, name))}
 
 
 def warn_of_failure(cause: str) -> None:
@@ -69,7 +96,7 @@ def warn_of_failure(cause: str) -> None:
 
 def _one_warning(record: logging.LogRecord) -> bool:
     """The exporters log each retry. On our threads, all of that becomes one line."""
-    if not threading.current_thread().name.startswith(THREAD_PREFIX):
+    if not threading.current_thread().name.startswith(threads.PREFIX):
         return True
     if record.levelno >= logging.WARNING:
         warn_of_failure(record.getMessage())
@@ -77,7 +104,10 @@ def _one_warning(record: logging.LogRecord) -> bool:
 
 
 def _create(signal: settings.Signal) -> list[Any]:
-    created = [guarded(factory)() for factory in exporter_factories(signal)]
+    created = [
+        guarded(factory)(**_HTTP_OPTIONS if name == courier.HTTP else {})
+        for name, factory in exporter_factories(signal).items()
+    ]
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("opentelemetry.exporter."):
             logging.getLogger(name).addFilter(_one_warning)
@@ -95,17 +125,23 @@ class MetricExport:
         self._in_use = in_use
         # `always_on` would draw from the job's `random` stream for every counter.
         no_exemplars = os.environ.get("OTEL_METRICS_EXEMPLAR_FILTER") == "always_off"
-        self.provider = MeterProvider(
-            [*pulled, *self._pushed],
+        self._readers = [*pulled, *self._pushed]
+        # The provider is not kept, or it would start threads in each forked child.
+        self._meter = MeterProvider(
+            self._readers,
             describe_process(),
             AlwaysOffExemplarFilter() if no_exemplars else TraceBasedExemplarFilter(),
             shutdown_on_exit=False,
-        )
+        ).get_meter(names.SCOPE_NAME)
         interval = settings.METRIC_INTERVAL_MS.get() / 1000
         self.pump = Pump("metrics", self._export, lambda: interval)
 
+    def get_meter(self, name: str) -> Meter:
+        return self._meter
+
     def shutdown(self) -> None:
-        self.provider.shutdown()
+        for reader in self._readers:
+            reader.shutdown()
 
     def _export(self) -> None:
         if self._in_use():
@@ -117,8 +153,9 @@ class SpanExport:
     def __init__(self, exporters: list[Any]) -> None:
         self._exporters = exporters
         self._queue = SpanQueue("export", lambda: self.pump.wake())
-        self.provider = TracerProvider(resource=describe_process(), shutdown_on_exit=False)
-        self.provider.add_span_processor(self._queue)
+        resource = describe_process()
+        configured = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self.tracer = private_tracer(configured.sampler, resource, self._queue)
         interval = settings.SPAN_INTERVAL_MS.get() / 1000
         self.pump: Pump = Pump("traces", self._export, lambda: interval)
 
@@ -135,15 +172,12 @@ class SpanExport:
 
 def create_exporters(signals: list[settings.Signal]) -> dict[settings.Signal, list[Any]]:
     created = {signal: _create(signal) for signal in signals}
-    by_courier = [
-        s for s in signals if courier.is_needed() and courier.EXPORTER in s.exporter_names()
-    ]
-    if by_courier and (lines := guarded(courier.start)(warn_of_failure)):
-        for signal in by_courier:
+    elsewhere = courier.exporters()
+    by_courier = {s.name: n for s in signals for n in s.exporter_names() if n in elsewhere}
+    if by_courier and (lines := guarded(courier.start)(by_courier, warn_of_failure)):
+        for signal in signals:
             sender = courier.SpanSender if signal is settings.TRACES else courier.MetricSender
-            created[signal].append(sender(lines.pop(signal.name)))
-        for unused in lines.values():
-            unused.close()
+            created[signal] += [sender(lines[signal.name])] if signal.name in lines else []
     return created
 
 

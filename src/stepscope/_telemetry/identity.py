@@ -9,6 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
+from stepscope._imports import isolated
 from stepscope._telemetry import settings
 from stepscope._telemetry.text import exportable
 
@@ -70,7 +71,8 @@ def _number(variable: str) -> int:
 
 @functools.cache
 def _derived_run() -> str:
-    return _job_id() or name_after(_launcher())
+    with isolated():
+        return _job_id() or name_after(_launcher())
 
 
 def _job_id() -> str | None:

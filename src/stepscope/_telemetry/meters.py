@@ -10,6 +10,7 @@ from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Obs
 
 from stepscope import _names as names
 from stepscope._telemetry import identity, streams, text
+from stepscope._telemetry.export import MetricExport
 from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.streams import Labels, Point, Stream
 
@@ -30,7 +31,9 @@ class MeterBinding:
     An instrument cannot be taken back, so a binding that is no longer in use stays silent.
     """
 
-    def __init__(self, provider: MeterProvider, in_use: Callable[["MeterBinding"], bool]) -> None:
+    def __init__(
+        self, provider: MeterProvider | MetricExport, in_use: Callable[["MeterBinding"], bool]
+    ) -> None:
         self._meter = provider.get_meter(names.SCOPE_NAME)
         self._in_use = in_use
         self._histograms: dict[Stream, Histogram] = {}

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from stepscope._telemetry import streams
+from stepscope._telemetry import streams, threads
 from stepscope._telemetry.guard import guarded
 
-THREAD_PREFIX = "stepscope-"
 SPAN_BATCH = 512
 MAX_QUEUED_SPANS = 8192
 
@@ -26,8 +25,7 @@ class Pump:
         self._woken = threading.Event()
         self._waiters: deque[threading.Event] = deque()
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name=THREAD_PREFIX + name, daemon=True)
-        self._thread.start()
+        self._thread = threads.start(name, self._run)
 
     def wake(self) -> None:
         self._woken.set()
@@ -36,13 +34,17 @@ class Pump:
         """Ask for a round of work; the event is set when that round is done."""
         done = threading.Event()
         self._waiters.append(done)
-        self.wake()
+        if self._thread:
+            self.wake()
+        else:
+            self._do_round()
         return done
 
     def stop(self, timeout: float) -> None:
         self._stopping = True
         self.wake()
-        self._thread.join(timeout)
+        if self._thread:
+            self._thread.join(timeout)
 
     def _run(self) -> None:
         while True:
@@ -50,10 +52,13 @@ class Pump:
             self._woken.clear()
             if self._stopping:
                 return
-            waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
-            self._work()
-            for done in waiters:
-                done.set()
+            self._do_round()
+
+    def _do_round(self) -> None:
+        waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
+        self._work()
+        for done in waiters:
+            done.set()
 
 
 class SpanQueue(SpanProcessor):
@@ -71,6 +76,9 @@ class SpanQueue(SpanProcessor):
         self._spans.append(span)
         if len(self._spans) == SPAN_BATCH:
             self._on_full_batch()
+
+    def put_back(self, batch: list[ReadableSpan]) -> None:
+        self._spans.extendleft(reversed(batch))
 
     def batches(self) -> Iterator[list[ReadableSpan]]:
         """What is queued now; later spans wait, so that a round of work always ends."""

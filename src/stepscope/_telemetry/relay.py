@@ -5,15 +5,16 @@ stop. Datagrams never block a worker, and one that is killed leaves no lock held
 message.
 """
 
-import contextlib
 import pickle
 import socket
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from stepscope._telemetry import session, streams
+from stepscope._telemetry import descriptors, session, streams
+from stepscope._telemetry.descriptors import Descriptor
 from stepscope._telemetry.distribution import Distribution
+from stepscope._telemetry.interruptions import tolerate
 
 _BUFFER_BYTES = 1 << 20
 _ITEMS_A_MESSAGE = 32
@@ -25,17 +26,20 @@ class Inbox:
     """The parent's end. Pass `address` to each worker as it is started."""
 
     def __init__(self) -> None:
-        self._socket, self.address = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-        for end in (self._socket, self.address):
-            end.setblocking(False)
+        ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        for end in ends:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+        self._socket, self.address = (descriptors.adopt(end, blocking=False) for end in ends)
+
+    def is_open(self) -> bool:
+        return self._socket.is_open() and self.address.is_open()
 
     def receive(self) -> Iterator[Any]:
         """Merge the metrics that have arrived, and yield the notes that came with them."""
-        with contextlib.suppress(BlockingIOError):
+        with tolerate(OSError):  # nothing more has come, or the job has closed the socket
             while True:
-                for definition, labels, value in pickle.loads(self._socket.recv(_BUFFER_BYTES)):
+                for definition, labels, value in pickle.loads(self._socket.read(_BUFFER_BYTES)):
                     if definition is None:
                         yield value
                     else:
@@ -60,10 +64,10 @@ def _merge(stream: streams.Stream, labels: streams.Labels, value: Any) -> None:
 class Outbox:
     """The worker's end. From its creation on, the process exports nothing itself."""
 
-    def __init__(self, address: socket.socket) -> None:
+    def __init__(self, address: Descriptor) -> None:
         session.stop()  # a spawned worker may have recorded while it imported the script
+        session.release_endings()
         session.in_worker = True
-        address.setblocking(False)
         self._address = address
         self._changes = streams.Changes()
         list(self._changes.read())
@@ -85,11 +89,11 @@ class Outbox:
             while self._waiting:
                 count = min(len(self._waiting), _ITEMS_A_MESSAGE)
                 items = [self._waiting.popleft() for _ in range(count)]
-                try:
-                    self._address.send(pickle.dumps(items))
-                except OSError:  # full, or the parent has gone
-                    self._waiting.extendleft(reversed(items))
-                    return
+                with tolerate(OSError):  # full, or the parent has gone
+                    self._address.write(pickle.dumps(items))
+                    continue
+                self._waiting.extendleft(reversed(items))
+                return
 
     def _keep_samples(
         self, stream: streams.Stream, labels: streams.Labels, samples: Any, exemplar: object

@@ -3,7 +3,7 @@
 Importing this module imports nothing of OpenTelemetry.
 """
 
-import atexit
+import functools
 import os
 import sys
 import threading
@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _names as names
-from stepscope._telemetry import identity, settings, sigterm, streams
+from stepscope._imports import isolated
+from stepscope._telemetry import identity, settings, streams, threads
+from stepscope._telemetry.endings import Endings
 from stepscope._telemetry.guard import guarded
 
 if TYPE_CHECKING:
@@ -24,12 +26,15 @@ if TYPE_CHECKING:
 
 FLUSH_SECONDS = 2.0  # the most that a dead collector adds to the job's exit
 _SECOND_FLUSH_SECONDS = 0.7  # at exit, when a flush on a signal has already run out of time
+_SECONDS_BETWEEN_ATTEMPTS = 1.0
 
 started = False
 in_worker = False  # a loader's worker hands its numbers to its parent, and exports nothing
 before_last_flush: list[Callable[[], object]] = []
 
-_open = _gave_up = False
+_open = _gave_up = _prepared = False
+_attempted_at = 0.0
+_endings: Endings | None = None
 _default_store: Path | None = None
 _known_providers: list[Any] = []
 _lock = threading.RLock()
@@ -37,19 +42,31 @@ _state = streams.declare(names.STATE)
 _host = streams.declare(names.HOST)
 
 
-def _destinations() -> "Destinations":
-    from stepscope._telemetry import destinations
+@functools.cache
+def _destinations_module() -> Any:
+    with isolated():
+        from stepscope._telemetry import destinations
 
-    return destinations.current
+    return destinations
+
+
+def _destinations() -> "Destinations":
+    current: Destinations = _destinations_module().current
+    return current
+
+
+def may_record() -> bool:
+    return not (in_worker or settings.SDK_DISABLED.get() or sys.is_finalizing())
 
 
 @guarded
 def prepare() -> None:
     """Do the slow imports now, outside the training loop. The process stays dormant."""
-    if not in_worker and not settings.SDK_DISABLED.get():
-        from stepscope._telemetry import destinations
-
-        destinations.load()
+    global _prepared
+    if not _prepared and may_record():
+        with isolated():
+            _destinations_module().load()
+        _prepared = True
 
 
 def use_store_by_default() -> None:
@@ -80,35 +97,31 @@ def start() -> None:
 
 @guarded
 def _open_destinations() -> None:
-    global _open
-    if in_worker or settings.SDK_DISABLED.get():
-        return
+    global _open, _attempted_at, _endings
     with _lock:
-        settings.check()
-        _state.set((), names.RUNNING)
-        _host.set((), identity.host())
-        _destinations().open(_default_store)
-        _open = True
-        if _destinations().any():
-            sigterm.install(_flush_on_signal)
-        _register_exit()
+        if not (started and may_record()):
+            return
+        _attempted_at = time.monotonic()
+        _endings = _endings or Endings(_end, _flush_in_peril)
+        _endings.hook_exit()  # first, since it makes the last attempt
+        with isolated():
+            settings.check()
+            _state.set((), names.RUNNING)
+            _host.set((), identity.host())
+            _destinations().open(_default_store)
+            _open = True
+            if _destinations().any():
+                _endings.intercept()
 
 
-def _register_exit() -> None:
-    atexit.unregister(_at_exit)
-    atexit.register(_at_exit)
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        from multiprocessing.util import Finalize
-
-        Finalize(None, _at_child_exit, exitpriority=0)  # forked children skip `atexit`
-
-
-def follow_providers() -> None:
-    """Exit hooks run last in, first out, and ours must run before a provider's shutdown."""
-    if _open and (providers := _destinations().foreign_providers()) != _known_providers:
+def keep_up() -> None:
+    """Try again to open what could not be opened, and follow the job's changes of providers."""
+    if started and not _open and time.monotonic() - _attempted_at > _SECONDS_BETWEEN_ATTEMPTS:
+        _open_destinations()
+    providers = _destinations().foreign_providers() if _open else _known_providers
+    if _endings and providers != _known_providers:
         _known_providers[:] = providers
-        _register_exit()
+        _endings.hook_exit()  # ours must run before a provider's shutdown
 
 
 def tracers() -> "list[Tracer]":
@@ -129,12 +142,13 @@ def stop(state: str = names.FINISHED, *, flush_foreign: bool = False) -> None:
     """Record how the process ended, flush within the deadline and become dormant again."""
     global started, _open
     with _lock:
+        if not _open:
+            _open_destinations()
         for hook in before_last_flush:
             hook()
         if _open:
             _state.set((), state)
             streams.drain_cells()
-            sigterm.recorded.set()
             _destinations().close(idle=_flush(flush_foreign))
         started = _open = False
 
@@ -144,54 +158,42 @@ def undo() -> None:
     global _default_store
     stop()
     _default_store = None
-    sigterm.uninstall()
+    release_endings()
     if "stepscope._telemetry.destinations" in sys.modules:
         use_providers(None, None)
+
+
+def release_endings() -> None:
+    if _endings:
+        _endings.release()
 
 
 def _flush(foreign: bool) -> bool:
     global _gave_up
     deadline = time.monotonic() + (_SECOND_FLUSH_SECONDS if _gave_up else FLUSH_SECONDS)
     # `force_flush` ignores its time-out, so it gets a thread that we can walk away from.
-    threads = [
-        threading.Thread(target=guarded(provider.force_flush), daemon=True)
+    flushing = [
+        threads.start("flush", guarded(provider.force_flush))
         for provider in _destinations().foreign_providers()
         if foreign and hasattr(provider, "force_flush")
     ]
-    for thread in threads:
-        thread.start()
     idle = _destinations().flush(deadline)
     _gave_up = not idle
-    for thread in threads:
+    for thread in filter(None, flushing):
         thread.join(max(deadline - time.monotonic(), 0))
     return idle
 
 
-def _flush_on_signal(fatal: bool) -> None:
-    if fatal:
-        stop("SIGTERM", flush_foreign=True)
-    elif _open:
-        _state.set((), "SIGTERM")
-        streams.collect()
-        sigterm.recorded.set()
-        _flush(foreign=True)
+def _end(state: str, flush_foreign: bool) -> None:
+    stop(state, flush_foreign=flush_foreign)
 
 
-def _ending() -> str:
-    interactive = hasattr(sys, "ps1")
-    error = None if interactive else getattr(sys, "last_value", None)
-    if error:
-        return type(error).__name__
-    return "SIGTERM" if sigterm.was_received() else names.FINISHED
-
-
-def _at_exit() -> None:
-    stop(_ending())
-    sigterm.await_verdict()
-
-
-def _at_child_exit() -> None:
-    stop(_ending(), flush_foreign=True)
+def _flush_in_peril(state: str) -> None:
+    with _lock:
+        if _open:
+            _state.set((), state)
+            streams.collect()
+            _flush(foreign=True)
 
 
 def _deliver(

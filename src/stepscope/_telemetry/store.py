@@ -12,14 +12,14 @@ from typing import Any
 
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from stepscope import _names as names
 from stepscope._telemetry import identity
 from stepscope._telemetry.distribution import DBL_MAX
-from stepscope._telemetry.export import load_exporter
+from stepscope._telemetry.export import load_exporter, private_tracer
 from stepscope._telemetry.meters import as_number
 from stepscope._telemetry.pace import Pace
 from stepscope._telemetry.pump import Pump, SpanQueue
@@ -27,6 +27,7 @@ from stepscope._telemetry.streams import Changes, Point, Stream
 
 _DELTA = sdk.AggregationTemporality.DELTA
 _SCOPE = InstrumentationScope(names.SCOPE_NAME)
+_PATIENCE_SECONDS = 10.0  # with files that are missing, and may be back
 
 
 def exporter_factories() -> list[Callable[..., Any]]:
@@ -44,32 +45,51 @@ class Store:
         self._described: set[Stream] = set()
         self._written_ns = time.time_ns()
         self._queue = SpanQueue("store", lambda: self.pump.wake())
-        self.provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False)
-        self.provider.add_span_processor(self._queue)
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        self.tracer = private_tracer(ALWAYS_ON, resource, self._queue)
         self.pump: Pump = Pump("store", self.write, Pace().interval)
 
     def write(self) -> None:
-        by_stream = itertools.groupby(self._changes.read(), lambda point: point.stream)
-        start_ns, self._written_ns = self._written_ns, time.time_ns()
-        metrics = [self._metric(stream, points, start_ns) for stream, points in by_stream]
-        if metrics:
-            scope = sdk.ScopeMetrics(_SCOPE, metrics, "")
-            data = sdk.MetricsData([sdk.ResourceMetrics(self._resource, [scope], "")])
-            self._metric_exporter.export(data)
+        """What cannot be written now is kept for the next time."""
+        if self._write_metrics():
+            self._patient_until = time.monotonic() + _PATIENCE_SECONDS
+        elif time.monotonic() > self._patient_until and self._metric_exporter._recreate_deleted():
+            self._changes.start_over()
+            self._described.clear()
+            self._write_metrics()
         for batch in self._queue.batches():
-            self._span_exporter.export(batch)
+            if self._span_exporter.export(batch) is not SpanExportResult.SUCCESS:
+                self._queue.put_back(batch)
+                return
 
-    def _metric(self, stream: Stream, points: Iterable[Point], start_ns: int) -> sdk.Metric:
-        times = (start_ns, self._written_ns)
+    def hurry(self) -> None:
+        """The next write may be the last."""
+        self._patient_until = 0.0
+
+    def _write_metrics(self) -> bool:
+        by_stream = itertools.groupby(self._changes.read(), lambda point: point.stream)
+        now_ns = time.time_ns()
+        metrics = {stream: self._metric(stream, points, now_ns) for stream, points in by_stream}
+        if metrics:
+            scope = sdk.ScopeMetrics(_SCOPE, list(metrics.values()), "")
+            data = sdk.MetricsData([sdk.ResourceMetrics(self._resource, [scope], "")])
+            if self._metric_exporter.export(data) is not sdk.MetricExportResult.SUCCESS:
+                self._changes.put_back()
+                return False
+        self._written_ns = now_ns
+        self._described.update(metrics)
+        return True
+
+    def _metric(self, stream: Stream, points: Iterable[Point], now_ns: int) -> sdk.Metric:
+        times = (self._written_ns, now_ns)
         data: sdk.Sum | sdk.Gauge | sdk.Histogram
         if stream.definition.kind == "histogram":
             data = sdk.Histogram([_histogram_point(point, *times) for point in points], _DELTA)
         elif stream.definition.kind == "counter":
             data = sdk.Sum([_number_point(point, *times) for point in points], _DELTA, True)
         else:
-            data = sdk.Gauge([_number_point(point, 0, self._written_ns) for point in points])
+            data = sdk.Gauge([_number_point(point, 0, now_ns) for point in points])
         description = "" if stream in self._described else stream.description
-        self._described.add(stream)
         return sdk.Metric(stream.name, description, stream.unit, data)
 
 

@@ -157,16 +157,25 @@ class Changes:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[Stream, Labels, int | None], Any] = {}
+        self._seen_before: dict[tuple[Stream, Labels, int | None], Any] = {}
+
+    def put_back(self) -> None:
+        """Have the next read give what the last one did as well."""
+        self._seen |= self._seen_before
+
+    def start_over(self) -> None:
+        """Have the next read give all that there is."""
+        self._seen = {}
 
     def read(self) -> Iterator[Point]:
-        rank = identity.rank_and_size()[0]
+        rank, self._seen_before = identity.rank_and_size()[0], {}
         for stream, labels, value in collect():
             # A process that learns its rank late gives its gauges again, under that rank.
             is_total = stream.definition.kind in ("counter", "histogram")
             before = self._seen.get(key := (stream, labels, None if is_total else rank))
             if value == before:
                 continue
-            self._seen[key] = value
+            self._seen[key], self._seen_before[key] = value, before
             if before is not None and stream.definition.kind == "counter":
                 value -= before
             elif before is not None and stream.definition.kind == "histogram":

@@ -1,15 +1,18 @@
 """Counters, gauges, samplers and timers that can be read back, and are exported through OTel."""
 
-from stepscope._metrics.buckets import ExplicitBuckets, ExponentialBuckets
-from stepscope._metrics.cells import (
-    BoolGaugeCell,
-    CounterCell,
-    IntGaugeCell,
-    SamplerCell,
-    StringGaugeCell,
-)
-from stepscope._metrics.families import BoolGauge, Counter, IntGauge, Sampler, StringGauge
-from stepscope.monitoring._timers import MonitoredTimer, MonitoredTimerSections, monitored_timer
+from stepscope._imports import isolated
+
+with isolated():
+    from stepscope._metrics.buckets import ExplicitBuckets, ExponentialBuckets
+    from stepscope._metrics.cells import (
+        BoolGaugeCell,
+        CounterCell,
+        IntGaugeCell,
+        SamplerCell,
+        StringGaugeCell,
+    )
+    from stepscope._metrics.families import BoolGauge, Counter, IntGauge, Sampler, StringGauge
+    from stepscope.monitoring._timers import MonitoredTimer, MonitoredTimerSections, monitored_timer
 
 __all__ = [
     "BoolGauge",

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from typing import Any
 
+from stepscope._imports import isolated
 from stepscope._metrics.buckets import ExponentialBuckets
 from stepscope._telemetry.distribution import DBL_MAX
 from stepscope._telemetry.streams import LOCK
@@ -81,7 +82,8 @@ class StatsAggregator:
 
     def get_summary(self) -> bytes:
         """A serialized TensorBoard `Summary`: histograms, then scalars, each sorted by tag."""
-        from stepscope_exporters import _summary  # protobuf is slow to import
+        with isolated():
+            from stepscope_exporters import _summary  # protobuf is slow to import
 
         values = [
             _summary.histogram_value(exportable(tag, len(tag)), **fields)

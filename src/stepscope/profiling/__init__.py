@@ -1,14 +1,17 @@
 """A scoped profiler: events that can be read back in begin order, and scopes that are spans."""
 
-from stepscope.profiling._events import EventType, ProfileEvent
-from stepscope.profiling._profiler import INVALID_EVENT_HANDLE, Profiler
-from stepscope.profiling._scopes import (
-    ScopedDelegateOperatorProfile,
-    ScopedOperatorProfile,
-    ScopedProfile,
-    scoped_operator_profile,
-)
-from stepscope.profiling._summarizer import OperatorDetails, ProfileSummarizer
+from stepscope._imports import isolated
+
+with isolated():
+    from stepscope.profiling._events import EventType, ProfileEvent
+    from stepscope.profiling._profiler import INVALID_EVENT_HANDLE, Profiler
+    from stepscope.profiling._scopes import (
+        ScopedDelegateOperatorProfile,
+        ScopedOperatorProfile,
+        ScopedProfile,
+        scoped_operator_profile,
+    )
+    from stepscope.profiling._summarizer import OperatorDetails, ProfileSummarizer
 
 __all__ = [
     "INVALID_EVENT_HANDLE",

@@ -7,7 +7,7 @@ import time
 
 from stepscope._metrics.cells import as_float, as_text
 from stepscope._telemetry import clock, streams
-from stepscope._telemetry.guard import logger
+from stepscope._telemetry.guard import warn
 from stepscope.profiling._events import EventType, ProfileEvent
 
 INVALID_EVENT_HANDLE = 2**32 - 2
@@ -131,9 +131,7 @@ class Profiler:
         if not self._warned:
             self._warned = True
             outcome = "it will grow" if self._allow_growth else "later events are dropped"
-            logger.warning(
-                "stepscope: the profiler's buffer of %d events is full; %s", self._capacity, outcome
-            )
+            warn(f"the profiler's buffer of {self._capacity} events is full; {outcome}")
 
 
 def _checked_event(tag: str, kind: EventType, metadata1: int, metadata2: int) -> ProfileEvent:

@@ -1,55 +1,62 @@
 """TensorFlow's catalog of runtime metrics: input pipelines, graphs, compilers and devices."""
 
-from stepscope.runtime_metrics._arguments import AutoShardPolicy, DeploymentMode, ShardingPolicy
-from stepscope.runtime_metrics._data import (
-    get_tf_data_bytes_consumed_counter,
-    get_tf_data_bytes_produced_counter,
-    get_tf_data_bytes_read_counter,
-    get_tf_data_elements_counter,
-    get_tf_data_model_gauge,
-    record_parse_dense_feature,
-    record_parse_ragged_feature,
-    record_parse_sparse_feature,
-    record_tf_data_auto_shard,
-    record_tf_data_auto_shard_rewrite_batch_size,
-    record_tf_data_autotune,
-    record_tf_data_autotune_max_buffer_budget_ratio,
-    record_tf_data_autotune_stopping_criteria,
-    record_tf_data_autotune_used_ram_budget_ratio,
-    record_tf_data_bytes_fetched,
-    record_tf_data_experiment,
-    record_tf_data_filename,
-    record_tf_data_fingerprint,
-    record_tf_data_get_next_duration,
-    record_tf_data_iterator_busy,
-    record_tf_data_iterator_gap,
-    record_tf_data_iterator_lifetime,
-    record_tf_data_optimization,
-    record_tf_data_service_client_iterators,
-    record_tf_data_service_jobs_created,
-    record_tf_data_service_multi_trainer_cache_query,
-    record_tf_data_service_multi_trainer_cache_size_bytes,
-    record_tf_data_service_worker_created,
-)
-from stepscope.runtime_metrics._graphs import (
-    get_graph_optimization_counter,
-    record_graph_input_tensors,
-    record_graph_output_tensors,
-    record_tpu_xla_spmd_cores_per_replica,
-    record_unused_output,
-    update_bfc_allocator_delay_time,
-    update_eager_client_error_counter,
-    update_graph_build_time,
-    update_graph_exec_time,
-    update_graph_pending_queue_length,
-    update_tf_mlir_bridge_first_phase_counter,
-    update_tf_mlir_graph_optimization_pass_state_counter,
-    update_tpu_error_counter,
-    update_tpu_variable_distribution_time,
-    update_xla_compilation_time,
-)
-from stepscope.runtime_metrics._scoped_counter import ScopedCounter
-from stepscope.runtime_metrics._test_counters import TestDelta, increment_test_counter, test_counter
+from stepscope._imports import isolated
+
+with isolated():
+    from stepscope.runtime_metrics._arguments import AutoShardPolicy, DeploymentMode, ShardingPolicy
+    from stepscope.runtime_metrics._data import (
+        get_tf_data_bytes_consumed_counter,
+        get_tf_data_bytes_produced_counter,
+        get_tf_data_bytes_read_counter,
+        get_tf_data_elements_counter,
+        get_tf_data_model_gauge,
+        record_parse_dense_feature,
+        record_parse_ragged_feature,
+        record_parse_sparse_feature,
+        record_tf_data_auto_shard,
+        record_tf_data_auto_shard_rewrite_batch_size,
+        record_tf_data_autotune,
+        record_tf_data_autotune_max_buffer_budget_ratio,
+        record_tf_data_autotune_stopping_criteria,
+        record_tf_data_autotune_used_ram_budget_ratio,
+        record_tf_data_bytes_fetched,
+        record_tf_data_experiment,
+        record_tf_data_filename,
+        record_tf_data_fingerprint,
+        record_tf_data_get_next_duration,
+        record_tf_data_iterator_busy,
+        record_tf_data_iterator_gap,
+        record_tf_data_iterator_lifetime,
+        record_tf_data_optimization,
+        record_tf_data_service_client_iterators,
+        record_tf_data_service_jobs_created,
+        record_tf_data_service_multi_trainer_cache_query,
+        record_tf_data_service_multi_trainer_cache_size_bytes,
+        record_tf_data_service_worker_created,
+    )
+    from stepscope.runtime_metrics._graphs import (
+        get_graph_optimization_counter,
+        record_graph_input_tensors,
+        record_graph_output_tensors,
+        record_tpu_xla_spmd_cores_per_replica,
+        record_unused_output,
+        update_bfc_allocator_delay_time,
+        update_eager_client_error_counter,
+        update_graph_build_time,
+        update_graph_exec_time,
+        update_graph_pending_queue_length,
+        update_tf_mlir_bridge_first_phase_counter,
+        update_tf_mlir_graph_optimization_pass_state_counter,
+        update_tpu_error_counter,
+        update_tpu_variable_distribution_time,
+        update_xla_compilation_time,
+    )
+    from stepscope.runtime_metrics._scoped_counter import ScopedCounter
+    from stepscope.runtime_metrics._test_counters import (
+        TestDelta,
+        increment_test_counter,
+        test_counter,
+    )
 
 __all__ = [
     "AutoShardPolicy",

@@ -3,15 +3,15 @@ PATCHED = [
     "torch:nn.Module.__call__",
     "torch:nn.Module.zero_grad",
     "torch:autograd._engine_run_backward",
-    "torch:compile",
-    "torch:save",
-    "torch:serialization.save",
+    "torch:serialization._save",
+    "torch:serialization._legacy_save",
     "torch:optim.Optimizer.__init__",
     "torch:optim.Optimizer.zero_grad",
     "torch:amp.GradScaler.step",
     "torch:distributed.init_process_group",
     "torch:utils.data.DataLoader.__iter__",
     "torch:utils.data.dataloader._BaseDataLoaderIter.__next__",
+    "torch._dynamo:eval_frame.OptimizeContext.__init__",
     "torch._dynamo:callback.CompilationCallbackHandler.run_start_callbacks",
 ]
 
