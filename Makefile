@@ -8,7 +8,8 @@ demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/python -m compileall -q src instrumentation exporters
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 e2e: .venv/dev
 	.ci/install-servers

@@ -1,9 +1,8 @@
 import sys
 
-from stepscope._imports import libraries_first
+from stepscope._imports import isolated
 
-sys.path[:] = libraries_first()  # `python -m` puts the job's folder first
+with isolated():  # `python -m` puts the job's folder on the path
+    from stepscope._cli import main
 
-from stepscope._cli import main  # noqa: E402
-
-sys.exit(main())
+    sys.exit(main())

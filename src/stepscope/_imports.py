@@ -30,8 +30,16 @@ class isolated:
 
     _thread_id: int | None = None  # of the one that is inside, while names are swapped
 
+    def __init__(self, loaded: ModuleType | None = None) -> None:
+        """`loaded` limits it to one library, which looks itself up in `sys.modules` as it runs."""
+        if isolated._thread_id == _thread.get_ident():
+            self._names = set()
+        elif loaded:
+            self._names = set() if sys.modules.get(loaded.__name__) is loaded else {loaded.__name__}
+        else:
+            self._names = shadowed()
+
     def __enter__(self) -> None:
-        self._names = set() if isolated._thread_id == _thread.get_ident() else shadowed()
         if self._names:
             _lock.acquire()
             isolated._thread_id = _thread.get_ident()
@@ -65,12 +73,6 @@ def shadowed() -> set[str]:
         for name in _LIBRARIES.intersection(file.partition(".")[0] for file in files)
         if (spec := PathFinder.find_spec(name, [folder])) and spec.origin and not _is_too_late(spec)
     }
-
-
-def libraries_first() -> list[str]:
-    """`sys.path`, with the job's own folders last."""
-    jobs = _jobs_folders()
-    return sorted(map(str, sys.path), key=jobs.__contains__)
 
 
 def _jobs_folders() -> dict[str, list[str]]:

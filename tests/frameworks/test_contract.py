@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from stepscope import _activation, _deferred
 from support import jobs
 
 FOLDER = Path(__file__).parent / "contract"
@@ -20,7 +21,9 @@ def test_an_instrumentor_keeps_the_contract(path, tmp_path):
         job = runpy.run_path(str(path))
     jobs.run([sys.executable, FOLDER / "_trials.py", path], tmp_path)
     seen = json.loads((tmp_path / "seen.json").read_text())
-    gone = seen.pop("gone")
+    gone, disguises = seen.pop("gone"), seen.pop("disguises")
+    assert len(disguises) >= len(job["PATCHED"])
+    assert {name: probes for name, probes in disguises.items() if probes} == {}
 
     for name, trial in (seen | gone).items():
         assert trial["same"], name
@@ -40,6 +43,11 @@ def test_an_instrumentor_keeps_the_contract(path, tmp_path):
         (notice,) = trial["notices"]
         assert f"{hook}_gone" in notice
     assert not (tmp_path / ".stepscope").exists()
+
+
+def test_run_waits_for_each_package_that_an_instrumentor_hooks():
+    hooked = {m.partition(".")[0] for i in _activation._instrumentors().values() for m in i._hooks}
+    assert hooked | {"stepscope_instrumentation"} == _deferred.PACKAGES
 
 
 @pytest.mark.parametrize("launcher", [jobs.STEPSCOPE_RUN, jobs.OTEL_INSTRUMENT])

@@ -44,7 +44,7 @@ def outcome(command, folder, variables):
 
 @pytest.mark.parametrize(("path", "name", "expected"), list(cases()))
 def test_a_job_behaves_as_it_does_alone(tmp_path, request, path, name, expected):
-    variables = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": "0", **expected.variables}
+    variables = {"PYTHONHASHSEED": "0", **expected.variables}
     if expected.protocol:
         receiver = request.getfixturevalue("receiver")
         variables |= receiver.variables(expected.protocol)

@@ -46,13 +46,13 @@ def _stop() -> None:
 
 
 def _transformation(original: Function) -> Function:
-    def transform(*args: Any, **options: Any) -> Any:
-        made = original(*args, **options)
+    def transform(*args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
         if sys._getframe(1).f_globals.get("__name__", "").startswith("jax._src."):
             return made
         if not args:  # given only its options, as a decorator
-            return made if "fun" in options else partial(transform, **options)
-        return _watched(made, args[0], options) or made
+            return made if "fun" in kwargs else partial(transform, **kwargs)
+        return _watched(made, args[0], kwargs) or made
 
     return transform
 

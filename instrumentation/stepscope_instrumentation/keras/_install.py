@@ -67,15 +67,15 @@ def _install_back_end(name: str, patches: Patches) -> None:
 def _fit(original: Function) -> Function:
     begin = guarded(Fit)
 
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         local.track.setting_up()
-        outer, fit = _thread.fit, begin(self)
+        outer, fit = _thread.fit, args and begin(args[0])
         # A model that is fitted by another's callback, such as a probe, makes no steps.
         if outer or not fit:
-            return _aside(original)(self, *args, **kwargs)
+            return _aside(original)(*args, **kwargs)
         _thread.fit = fit
         try:
-            return original(self, *args, **kwargs)
+            return original(*args, **kwargs)
         finally:
             _thread.fit = None
             fit.end()

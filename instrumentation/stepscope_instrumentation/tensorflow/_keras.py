@@ -65,17 +65,17 @@ def _apply(original: Function) -> Function:
 def _call_layer(original: Function) -> Function:
     import tensorflow as tf
 
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if inside.model or not tf.executing_eagerly():
-            return original(self, *args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if inside.model or not args or not tf.executing_eagerly():
+            return original(*args, **kwargs)
         track = local.track
         if inside.tapes:
-            track.enter(FORWARD, id(self))
+            track.enter(FORWARD, id(args[0]))
         else:
-            track.enter(INFERENCE, id(self) if kwargs.get("training") is False else None)
+            track.enter(INFERENCE, id(args[0]) if kwargs.get("training") is False else None)
         inside.model = True
         try:
-            return original(self, *args, **kwargs)
+            return original(*args, **kwargs)
         finally:
             inside.model = False
             track.leave()

@@ -13,6 +13,7 @@ from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.objects import forgetful_ref
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
+from stepscope_instrumentation.torch._portable import portable
 
 # By id, which is cheaper than a WeakSet and asks nothing of the optimizer.
 alive: dict[int, "weakref.ref[Any]"] = {}
@@ -33,8 +34,8 @@ def install(torch: ModuleType, patches: Patches) -> None:
     patches.on_undo(optimizer.register_optimizer_step_pre_hook(_before_step).remove)
     patches.on_undo(optimizer.register_optimizer_step_post_hook(_after_step).remove)
     patches.on_undo(alive.clear)
-    patches.wrap(torch, "optim.Optimizer.__init__", _construct, "the optimizer's set-up")
-    patches.wrap(torch, "optim.Optimizer.zero_grad", timed(OPTIMIZER), "zero_grad")
+    patches.wrap(torch, "optim.Optimizer.__init__", portable(_construct), "the optimizer's set-up")
+    patches.wrap(torch, "optim.Optimizer.zero_grad", portable(timed(OPTIMIZER)), "zero_grad")
     patches.wrap(torch, "nn.Module.zero_grad", timed(OPTIMIZER), "zero_grad")
     patches.wrap(torch, "amp.GradScaler.step", _scaled_step, "the AMP scaler")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from stepscope import _names as names
+from stepscope._imports import isolated
 from stepscope._metrics import own
 from stepscope._steps.scheduler import seconds_queued
 from stepscope._telemetry.interruptions import tolerate
@@ -23,6 +24,10 @@ class Resources:
 
     def record(self, thread: threading.Thread, counts: bool) -> None:
         """Publish the use since the last call, if that time `counts` as training."""
+        with isolated(psutil):
+            self._record(thread, counts)
+
+    def _record(self, thread: threading.Thread, counts: bool) -> None:
         busy, idle = self._host_seconds()
         before = self._totals
         self._totals = [time.process_time(), seconds_queued(thread.native_id), busy, idle]

@@ -13,6 +13,7 @@ from stepscope._steps import track as tracking
 from stepscope._steps.compilations import leave_note
 from stepscope._steps.sampling import Bursts
 from stepscope._steps.stalls import StallWatch
+from stepscope._steps.suspension import Heartbeat
 from stepscope._steps.timeline import Timeline
 from stepscope._steps.track import Track, recorder
 from stepscope._telemetry import identity, session, streams, threads
@@ -66,17 +67,20 @@ class Watch:
                 observer(last)
 
     def _run(self) -> None:
-        ticks = Pace(_LONGEST_TICK)
-        try:
-            while not self._stop.is_set():
-                self._beat()
-                self._bursts.spend_round(self._losing, self._stop, self._sample)
-                self._beat()
-                loaders.receive()
-                if ticks.due() and not self._stop.is_set():
-                    self._tick()
-        finally:
+        ticks, at_work = Pace(_LONGEST_TICK), Heartbeat()
+        while not self._stop.is_set():
+            recorder.heartbeat.beat()
+            self._bursts.spend_round(self._losing, self._stop, self._sample)
+            now = time.perf_counter()
+            self._beat()
+            at_work.beat()
             recorder.heartbeat.stop()
+            loaders.receive()
+            if ticks.due() and not self._stop.is_set():
+                self._tick(now)
+            # This may also be a call of ours that blocked, so the job keeps the time.
+            if suspension := at_work.suspension():
+                self._stalls.excuse(*suspension)
 
     @guarded
     def _beat(self) -> bool:
@@ -95,10 +99,7 @@ class Watch:
         return bool(suspension)
 
     @guarded
-    def _tick(self) -> None:
-        now = time.perf_counter()
-        if self._beat():
-            return
+    def _tick(self, now: float) -> None:
         for track in recorder.watched():
             self._tend(track, now)
         training = [track for track in recorder.watched() if track.armed]

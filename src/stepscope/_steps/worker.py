@@ -8,6 +8,7 @@ from types import FrameType
 import psutil
 
 from stepscope import _names as names
+from stepscope._imports import isolated
 from stepscope._metrics import own
 from stepscope._steps import loaders, places, stacks
 from stepscope._steps.functions import FunctionTable
@@ -81,7 +82,9 @@ class Worker:
             self._outbox.note((name, now - since, places.of_stack(stack), places.describe(stack)))
         if busy and now > self._memory_due and self._part == names.BATCHES:
             # Private memory, because copy-on-write growth does not show in the resident size.
-            own.gauge(names.PROCESS_MEMORY, self._name).set(psutil.Process().memory_full_info().uss)
+            with isolated(psutil):
+                private = psutil.Process().memory_full_info().uss
+            own.gauge(names.PROCESS_MEMORY, self._name).set(private)
             self._memory_due = now + (time.perf_counter() - now) / _MEMORY_COST_SHARE
         self._outbox.send()
         return busy > ROUND_SECONDS * _BUSY_SHARE

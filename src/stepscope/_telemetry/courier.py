@@ -12,6 +12,7 @@ import json
 import os
 import pickle
 import socket
+import sys
 import threading
 import types
 import weakref
@@ -35,6 +36,7 @@ GRPC, HTTP = "otlp_proto_grpc", "otlp_proto_http"
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from stepscope._imports import isolated; isolated().__enter__(); "
     "from stepscope._telemetry.courier_process import serve; serve(*sys.argv[2:])"
 )
 _DELTA_INSTRUMENTS: dict[str, tuple[type, ...]] = {
@@ -118,7 +120,7 @@ def _connect(exporters: dict[str, str]) -> dict[str, Descriptor]:
     }
     theirs = [pair[1] for pair in pairs.values()]
     try:
-        arguments = map(json.dumps, (_imports.libraries_first(), exporters))
+        arguments = map(json.dumps, (list(map(str, sys.path)), exporters))
         detached.start_python(["-c", _START, *arguments], theirs)
     finally:
         for descriptor in theirs:

@@ -1,5 +1,6 @@
 """The helper threads of the stages that work ahead of their consumer."""
 
+import sys
 import threading
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,12 +29,16 @@ this_thread = _ThisThread()
 
 
 class Pool(ThreadPoolExecutor):
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, size: int) -> None:
         self._helpers: list[threading.Thread] = []
         super().__init__(size, "stepscope-pipeline", _become_helper, (self._helpers,))
 
     def stop(self) -> bool:
         """Wait a little for the calls in progress; returns whether all have ended."""
+        if self._is_finalizing():  # the threads have gone, and so may the modules that this needs
+            return False
         self.shutdown(wait=False, cancel_futures=True)
         # The garbage collector can call this on any thread and under any lock.
         deadline = monotonic() + _STOP_SECONDS

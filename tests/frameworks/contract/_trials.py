@@ -10,12 +10,15 @@ import inspect
 import json
 import logging
 import os
+import pickle
 import runpy
 import sys
 import threading
 from pathlib import Path
 from unittest import mock
 
+import cloudpickle
+import dill
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -97,6 +100,42 @@ def is_own(frame):
     return frame.f_globals["__name__"].startswith(f"stepscope_instrumentation.{framework}")
 
 
+def pickled(pickler, function):
+    data = pickler.dumps(function)
+    return data if pickler.loads(data) is function else "by value"
+
+
+def looks(owner, name):
+    """What the job can find out about a function."""
+    function, found = getattr(owner, name), []
+    for probe in (
+        lambda f: [getattr(f, key) for key in functools.WRAPPER_ASSIGNMENTS if "type" not in key],
+        inspect.signature,
+        inspect.getfullargspec,
+        inspect.getsource,
+        lambda f: (inspect.isfunction(f), inspect.isgeneratorfunction(f), {f: 1}[f]),
+        *[functools.partial(pickled, pickler) for pickler in (pickle, dill, cloudpickle)],
+    ):
+        try:
+            found.append(probe(function))
+        except (pickle.PicklingError, AttributeError, TypeError, OSError):
+            found.append("fails")
+    return found
+
+
+def disguises():
+    """For each function that is replaced, which of the probes can tell."""
+    with mock.patch.object(Patches, "put", autospec=True, side_effect=Patches.put) as put:
+        stepscope.instrument(**providers)
+    places = [call.args[1:3] for call in put.call_args_list if hasattr(call.args[3], "__wrapped__")]
+    patched = [looks(*place) for place in places]
+    stepscope.uninstrument()
+    return {
+        f"{owner.__name__}.{name}": [n for n, was in enumerate(looks(owner, name)) if was != now[n]]
+        for (owner, name), now in zip(places, patched, strict=True)
+    }
+
+
 plain = job["train"]()
 originals = list(hooks())
 package = sys.modules[job["PATCHED"][0].partition(":")[0].partition(".")[0]]
@@ -110,4 +149,5 @@ seen = {
     "old": trial(change=mock.patch.object(package, "__version__", "0.1", create=True)),
     "gone": {hook: trial(change=without(hook, set())) for hook in sorted(looked_for)},
 }
+seen["disguises"] = disguises()
 Path("seen.json").write_text(json.dumps(seen))

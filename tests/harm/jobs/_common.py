@@ -11,7 +11,9 @@ IS_MEASURED = "STEPSCOPE_RUN" in os.environ
 say = functools.partial(print, flush=True)
 
 
-def job(steps=None, *, status=0, state="finished", warning="", protocol="", check=None, **variables):
+def job(
+    steps=None, *, status=0, state="finished", warning="", protocol="", check=None, **variables
+):
     """What must be stored, how the job ends alone, and the one warning that it may be given."""
     expected = types.SimpleNamespace(**locals())
 

@@ -31,7 +31,8 @@ def python(source, *arguments):
 def with_all_shadowed(*arguments):
     loaded = "import sys, importlib.machinery, runpy; print(*sys.modules)"
     at_start = subprocess.check_output([sys.executable, "-I", "-c", loaded], text=True).split()
-    shadow(set(LIBRARIES) - {*at_start, "__future__"})
+    # The interpreter itself imports these two, for the statement and for each pickled object.
+    shadow(set(LIBRARIES) - {*at_start, "__future__", "copyreg"})
     early, late = "import email, json; print(email.MINE, json.MINE)", "import socket, psutil"
     python([early, TRAIN, f"{late}; print(socket.MINE, psutil.MINE, json.MINE)"], *arguments)
 

@@ -22,7 +22,6 @@ from _common import job, main, say
 from torch import nn
 from torch.utils.data import DataLoader, dataloader
 
-PICKLERS = (pickle, dill, cloudpickle)
 ROWS = torch.arange(24.0).reshape(8, 3)
 
 
@@ -115,7 +114,7 @@ def compiling_scripting_and_exporting():
 
 class Resumable(dataloader._SingleProcessDataLoaderIter):
     def __getstate__(self):
-        return sorted(vars(self))
+        return {k: v for k, v in vars(self).items() if k != "_sampler_iter"}
 
 
 class ResumableLoader(DataLoader):
@@ -137,11 +136,14 @@ def pickling_subclassing_and_mocking():
     functions = [torch.save, torch.compile, torch.distributed.init_process_group]
     resumable = iter(ResumableLoader(ROWS))
     next(resumable)
-    for pickler in PICKLERS:
-        for thing in (model, optimizer, loader, resumable, saving):
-            say(b"stepscope" in pickler.dumps(thing).replace(__file__.encode(), b""))
-        say([pickler.loads(pickler.dumps(method)).__qualname__ for method in methods])
-        say([digest(pickler.dumps(function)) for function in functions])
+    warnings.simplefilter("ignore", dill.PicklingWarning)
+    for dumps in (pickle.dumps, cloudpickle.dumps, functools.partial(dill.dumps, recurse=True)):
+        saved = [dumps(thing) for thing in (model, optimizer, loader, saving, *methods)]
+        with mock.patch.dict(sys.modules, {n: None for n in sys.modules if "stepscope" in n}):
+            copies = [dill.loads(data) for data in saved]
+        say(update(*copies[:2], ROWS), [type(thing).__name__ for thing in copies])
+        say([digest(dumps(function)) for function in functions])
+    say(pickle.loads(pickle.dumps(resumable))._num_yielded)
     say([sorted(vars(thing)) for thing in (model, optimizer, loader, batches, resumable)])
     say(batches._worker_init_fn is loader.worker_init_fn is start_worker)
     for legacy in (False, True):
