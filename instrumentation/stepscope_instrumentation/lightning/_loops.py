@@ -20,9 +20,11 @@ from stepscope._telemetry.guard import guarded
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch import _frames, _optimizers
 from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
+from stepscope_instrumentation.torch._portable import portable
 
 _STEPS = "Lightning's step number"
 _CHECKPOINTS = "the whole of a Lightning checkpoint"
+_VALIDATION = "the whole of Lightning's validation"
 _CALLBACKS = "a Lightning callback inside the optimizer"
 
 _FETCH = Activity(names.DATA, absorbs=True)  # from any iterable, not only a DataLoader
@@ -47,11 +49,12 @@ def install(lightning: ModuleType, patches: Patches) -> None:
     for path, activity, part in (
         ("strategies.Strategy.training_step", FORWARD, "the whole of training_step"),
         ("loops.fetchers._PrefetchDataFetcher.__next__", _FETCH, "Lightning's wait for data"),
-        ("loops._EvaluationLoop.run", EVALUATION, "the whole of Lightning's validation"),
         ("Trainer.save_checkpoint", _SAVING, _CHECKPOINTS),
         ("strategies.Strategy.remove_checkpoint", _SAVING, _CHECKPOINTS),
     ):
         patches.wrap(lightning, path, timed(activity), part)
+    # Its decorator leaves it with no name to be pickled by.
+    patches.wrap(lightning, "loops._EvaluationLoop.run", portable(timed(EVALUATION)), _VALIDATION)
     for caller in ("_call_callback_hooks", "_call_lightning_module_hook"):
         patches.wrap(lightning, f"trainer.call.{caller}", _hook, _CALLBACKS)
     # Later versions have the ranks meet before each batch, to learn of a SIGTERM together.

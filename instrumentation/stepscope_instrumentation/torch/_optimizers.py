@@ -13,7 +13,7 @@ from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.objects import forgetful_ref
 from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
-from stepscope_instrumentation.torch._portable import portable
+from stepscope_instrumentation.torch._portable import portable, portable_hook
 
 # By id, which is cheaper than a WeakSet and asks nothing of the optimizer.
 alive: dict[int, "weakref.ref[Any]"] = {}
@@ -31,8 +31,8 @@ def install(torch: ModuleType, patches: Patches) -> None:
     from torch.optim import optimizer
 
     bookkeeping(_before_step, _after_step)
-    patches.on_undo(optimizer.register_optimizer_step_pre_hook(_before_step).remove)
-    patches.on_undo(optimizer.register_optimizer_step_post_hook(_after_step).remove)
+    patches.on_undo(optimizer.register_optimizer_step_pre_hook(portable_hook(_before_step)).remove)
+    patches.on_undo(optimizer.register_optimizer_step_post_hook(portable_hook(_after_step)).remove)
     patches.on_undo(alive.clear)
     patches.wrap(torch, "optim.Optimizer.__init__", portable(_construct), "the optimizer's set-up")
     patches.wrap(torch, "optim.Optimizer.zero_grad", portable(timed(OPTIMIZER)), "zero_grad")
@@ -64,10 +64,8 @@ def _construct(original: Function) -> Function:
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if is_tracing():
-        return
     track = local.track
-    if updates.open and not _inside_another(sys._getframe(1)):
+    if updates.open and not _inside_another(sys._getframe(2)):
         # An earlier `step` raised, and no hook tells of that.
         for _ in range(updates.open):
             track.leave()
@@ -79,7 +77,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if not is_tracing() and updates.open:
+    if updates.open:
         updates.open -= 1
         updates.ended += 1
         local.track.leave_update(len(alive) == 1)

@@ -4,6 +4,7 @@
 copies the class instead, with every method's code, globals and closure.
 """
 
+import builtins
 import functools
 from collections.abc import Callable
 from types import FunctionType
@@ -28,7 +29,23 @@ def portable(make: Callable[[Function], Function]) -> Callable[[Function], Funct
                 return original(*args, **kwargs)
             return measured(*args, **kwargs)
 
-        no_globals = {"__name__": __name__}
-        return wrapper(FunctionType(call.__code__, no_globals, closure=call.__closure__))
+        return _without_globals(call)
 
     return make_portable
+
+
+def portable_hook(hook: Function) -> Function:
+    """The same for a global hook of the optimizers, whose table is copied with their class."""
+    measured: Function | None = _Measured(hook)
+    tracing = is_tracing
+
+    def call(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not tracing() and measured is not None:
+            measured(optimizer, args, kwargs)
+
+    return _without_globals(call)
+
+
+def _without_globals(function: Any) -> Function:
+    names = {"__name__": __name__, "__builtins__": builtins}
+    return wrapper(FunctionType(function.__code__, names, closure=function.__closure__))
