@@ -32,10 +32,11 @@ class isolated:
 
     def __init__(self, loaded: ModuleType | None = None) -> None:
         """`loaded` limits it to one library, which looks itself up in `sys.modules` as it runs."""
-        if isolated._thread_id == _thread.get_ident():
+        is_in_place = loaded and sys.modules.get(loaded.__name__) is loaded
+        if is_in_place or isolated._thread_id == _thread.get_ident():
             self._names = set()
         elif loaded:
-            self._names = set() if sys.modules.get(loaded.__name__) is loaded else {loaded.__name__}
+            self._names, _our_copies[loaded.__name__] = {loaded.__name__}, loaded
         else:
             self._names = shadowed()
 

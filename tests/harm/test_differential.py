@@ -16,6 +16,7 @@ from support import jobs
 
 FOLDER = Path(__file__).with_name("jobs")
 LOG_STAMP = re.compile(r"^[IWE]\d{4} [\d:.]+ +\d+", re.MULTILINE)  # PyTorch's time and pid
+FORK_WARNING = "ignore:This process:DeprecationWarning"  # of threads, from Python 3.12 on
 NO_VERDICT = "stepscope: no report, because the job "
 
 
@@ -44,7 +45,7 @@ def outcome(command, folder, variables):
 
 @pytest.mark.parametrize(("path", "name", "expected"), list(cases()))
 def test_a_job_behaves_as_it_does_alone(tmp_path, request, path, name, expected):
-    variables = {"PYTHONHASHSEED": "0", **expected.variables}
+    variables = {"PYTHONHASHSEED": "0", "PYTHONWARNINGS": FORK_WARNING, **expected.variables}
     if expected.protocol:
         receiver = request.getfixturevalue("receiver")
         variables |= receiver.variables(expected.protocol)

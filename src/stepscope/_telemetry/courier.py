@@ -16,6 +16,7 @@ import sys
 import threading
 import types
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,7 @@ class _Pickler(pickle.Pickler):
     dispatch_table = copyreg.dispatch_table | {
         type(threading.Lock()): lambda _: (threading.Lock, ()),
         type(threading.RLock()): lambda _: (threading.RLock, ()),
+        deque: lambda items: (list, (list(items),)),  # or `collections` is imported by name
         types.MappingProxyType: lambda view: (dict, (dict(view),)),
     }
 

@@ -26,7 +26,7 @@ def guarded(bookkeeping: Callable[P, R]) -> Callable[P, R | None]:
     is_finalizing = sys.is_finalizing  # by then this module's names may be gone
 
     @functools.wraps(bookkeeping)
-    def run_guarded(*args: P.args, **kwargs: P.kwargs) -> R | None:
+    def run_guarded(*args: P.args, **kwargs: P.kwargs) -> "R | None":
         try:
             return bookkeeping(*args, **kwargs)
         except RecursionError:  # the job has left no room on the stack, not even to say so

@@ -20,15 +20,19 @@ class Deadline:
         raise kind("time is up")
 
 
+def step_until(condition):
+    while not condition():
+        with step():
+            pass
+
+
 def count_lost(deadline, start_clock):
     lost = 0
     for _ in range(150):
         deadline.has_passed = False
         try:
             start_clock()
-            while not deadline.has_passed:
-                with step():
-                    pass
+            step_until(lambda: deadline.has_passed)
             lost += 1
         except (TimeoutError, ValueError):
             pass
@@ -67,9 +71,7 @@ def another_threads_exception_always_arrives():
     for _ in range(100):
         try:
             go.release()
-            while True:  # for ever, if it is swallowed
-                with step():
-                    pass
+            step_until(lambda: False)  # for ever, if it is swallowed
         except TimeoutError:
             pass
     say("all arrived")
