@@ -53,14 +53,7 @@ class RunWriter:
             with self._lock:
                 self._append(self._path(signal), line.encode())
         except OSError as error:
-            if not self._warned:
-                self._warned = True
-                logging.getLogger("stepscope").warning(
-                    "stepscope: cannot write the run to %s (%s), and will keep trying; "
-                    "the job is not affected",
-                    self._folder,
-                    error.strerror,
-                )
+            self._warn_once(error)
             return False
         return True
 
@@ -73,6 +66,17 @@ class RunWriter:
             del self._sizes[path]
         self._created = False
         return self._path(signal) in gone
+
+    def _warn_once(self, error: OSError) -> None:
+        if not self._warned:
+            self._warned = True
+            with contextlib.suppress(OSError, ValueError):  # from a stream that the job has closed
+                logging.getLogger("stepscope").warning(
+                    "stepscope: cannot write the run to %s (%s), and will keep trying; "
+                    "the job is not affected",
+                    self._folder,
+                    error.strerror,
+                )
 
     def _path(self, signal: str) -> Path:
         return self._folder / f"{signal}-{self._process}.jsonl"

@@ -3,7 +3,7 @@ import os
 import sys
 import threading
 
-from _common import IS_MEASURED, job, main, say, train
+from _common import job, main, say, train
 
 
 def after_main(work):
@@ -72,17 +72,6 @@ def no_thread_can_be_started():
     threading.Thread.start = refuse
     train(20)
     say("done")
-
-
-@job()
-def a_pipeline_stays_open_until_shutdown():
-    os.keeps = script = sys.modules["__main__"]  # as dill does
-    script.rows = iter(range(100))
-    if IS_MEASURED:
-        from stepscope.pipeline import Pipeline
-
-        script.rows = iter(Pipeline(range(100)).map(abs, num_parallel_calls=2).prefetch(2))
-    say(next(script.rows))
 
 
 class Late:

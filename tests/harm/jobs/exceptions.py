@@ -92,7 +92,7 @@ def there_is_no_stderr():
     say("done")
 
 
-@job(20, **MISTAKE)
+@job(20, PYTHONUNBUFFERED="", **MISTAKE)
 def nobody_reads_stderr():
     reading, writing = os.pipe()
     os.dup2(writing, 2)

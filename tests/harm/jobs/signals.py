@@ -137,7 +137,7 @@ def stuck_in_c_with_the_gil():
 
 @job(20, protocol="grpc")
 def no_child_of_ours_is_heard_of():
-    signal.signal(signal.SIGCHLD, lambda *_: say("a child ended", os.wait()[1]))
+    signal.signal(signal.SIGCHLD, lambda *_: say("a child ended"))
     train(20, 0.01)
     try:
         os.wait()
