@@ -13,7 +13,7 @@ from typing import Any
 
 from stepscope._telemetry import threads
 from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.interruptions import tolerate
+from stepscope._telemetry.interruptions import is_interruption
 
 _MAX_HELD_ELEMENTS = 16_384  # a larger result is watched only while the job itself holds it
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.05
@@ -60,9 +60,12 @@ def _nothing() -> None:
 
 def is_ready(array: Any) -> bool | None:
     """None for an array that was donated, deleted or dropped."""
-    with tolerate(RuntimeError):  # deleted by another thread meanwhile, or the job's device error
+    try:  # not `tolerate`, which would cost three calls on each of a step's looks
         return None if array is None or array.is_deleted() else bool(array.is_ready())
-    return None
+    except RuntimeError as error:  # deleted by another thread meanwhile, or the job's device error
+        if is_interruption(error):
+            raise
+        return None
 
 
 class JaxClock:

@@ -56,9 +56,8 @@ def _construct(original: Function) -> Function:
     @wrapper
     def call(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        if not is_tracing():
-            _remember(self)
-            local.track.setting_up()
+        _remember(self)
+        local.track.setting_up()
 
     return call
 

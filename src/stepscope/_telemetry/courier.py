@@ -48,11 +48,10 @@ _DELTA_INSTRUMENTS: dict[str, tuple[type, ...]] = {
 _open: "weakref.WeakSet[Line]" = weakref.WeakSet()
 
 
-def exporters() -> tuple[str, ...]:
-    """The entry points that run in a courier."""
-    if not detached.is_possible():
-        return ()
-    return (GRPC, HTTP) if _imports.shadowed() else (GRPC,)
+def carries(exporter: str) -> bool:
+    """Whether this entry point runs in a courier."""
+    is_needed = exporter == GRPC or (exporter == HTTP and bool(_imports.shadowed()))
+    return is_needed and detached.is_possible()
 
 
 class _Pickler(pickle.Pickler):

@@ -10,6 +10,8 @@ from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 
 from stepscope import _names as names
+
+# `spans` is used later, on the job's thread, but must be imported here, in isolation.
 from stepscope._telemetry import export, randomness, settings, spans, store, streams  # noqa: F401
 from stepscope._telemetry.guard import guarded
 from stepscope._telemetry.meters import MeterBinding

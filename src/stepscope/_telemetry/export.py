@@ -84,8 +84,8 @@ def load_exporter(signal: str, name: str) -> Callable[..., Any] | None:
 
 def exporter_factories(signal: settings.Signal) -> dict[str, Callable[..., Any]]:
     """Those that run in this process. The run store has a pipeline of its own."""
-    elsewhere = (names.SCOPE_NAME, *courier.exporters())
-    wanted = [name for name in signal.exporter_names() if name not in elsewhere]
+    named = [name for name in signal.exporter_names() if name != names.SCOPE_NAME]
+    wanted = [name for name in named if not courier.carries(name)]
     return {name: made for name in wanted if (made := guarded(load_exporter)(signal.name, name))}
 
 
@@ -172,8 +172,7 @@ class SpanExport:
 
 def create_exporters(signals: list[settings.Signal]) -> dict[settings.Signal, list[Any]]:
     created = {signal: _create(signal) for signal in signals}
-    elsewhere = courier.exporters()
-    by_courier = {s.name: n for s in signals for n in s.exporter_names() if n in elsewhere}
+    by_courier = {s.name: n for s in signals for n in s.exporter_names() if courier.carries(n)}
     if by_courier and (lines := guarded(courier.start)(by_courier, warn_of_failure)):
         for signal in signals:
             sender = courier.SpanSender if signal is settings.TRACES else courier.MetricSender
