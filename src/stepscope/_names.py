@@ -12,6 +12,7 @@ INVOKE_SPAN = "invoke model"
 # Attributes
 RUN = "stepscope.run"
 RANK = "stepscope.rank"
+LOOP = "stepscope.loop"
 STEP = "stepscope.step"
 STEP_COUNT = "stepscope.step.count"
 SLOW = "stepscope.slow"
@@ -64,6 +65,10 @@ RUNNING = "running"
 FINISHED = "finished"
 SEVERITIES = ("none", "info", "warning", "critical")
 
+# A process's first training loop carries no `LOOP`; the next carry "2", "3" and so on.
+MAX_LOOPS = 32
+LATER_LOOPS = "later"  # shared by all that come after those
+
 MAX_SERIES = 1500  # a metric; the SDK silently merges what is past 2,000
 
 
@@ -114,6 +119,8 @@ WARMUP_TIME = _metric("counter", "stepscope.warmup.time", "s",
 SPIKE_TIME = _metric("gauge", "stepscope.spike.time", "s",
     "How much longer than any other step the worst one after the warm-up spent in a phase", PHASE)
 SPIKE_STEP = _metric("gauge", "stepscope.spike.step", "{step}", "The number of that step", PHASE)
+OVERLAP_TIME = _metric("counter", "stepscope.overlap.time", "s",
+    "Time that a loop has counted although another loop of the process has counted it too")
 CHECKPOINTS = _metric("counter", "stepscope.checkpoints", "{checkpoint}",
     "Steps that saved a checkpoint")
 COMMUNICATION_TIME = _metric("counter", "stepscope.communication.time", "s",
@@ -228,3 +235,13 @@ NOTE = _metric("text", "stepscope.note", "",
 DROPPED = _metric("counter", "stepscope.dropped", "{item}",
     "Spans, samples, label values and profiler events that were left out", ITEM, SOURCE, limit=32)
 # fmt: on
+
+# These carry `LOOP` too, and their limits hold for each loop. The rest belong to the process.
+PER_LOOP = frozenset(
+    (STEP_DURATION, STEPS, SAMPLES, PHASE_TIME, WARMUP_STEPS, WARMUP_TIME, SPIKE_TIME, SPIKE_STEP)
+).union(
+    (CHECKPOINTS, COMMUNICATION_TIME, FUNCTION_TIME, LOADER_SETTING, LOADER_PASSES, LOADER_WAIT),
+    (LOADER_WORK, LOADER_CPU, LOADER_BATCHES, LOADER_QUEUE, STAGE_TIME, STAGE_CPU, STAGE_ELEMENTS),
+    (STAGE_SETTING, STAGE_QUEUE, COMPILATIONS, COMPILE_TIME, COMPILE_REASON, PROCESS_CPU, CPU_WAIT),
+    (HOST_CPU, OUT_OF_MEMORY_STEP, STALL_AGE, STALL_TIME),
+)
