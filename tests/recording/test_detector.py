@@ -1,10 +1,4 @@
-"""Step detection, on events written as text. Each letter takes one second.
-
-I opens a pass, D fetches, S is the fetch that ends a pass; i, d and s are another loader's.
-F is a forward pass, f one with no gradient, e one of the trained model in evaluation mode.
-B is backward, C a checkpoint, and 1 and 2 are updates by two optimizers, which `[` and `]`
-stretch around other events. A dot is the user's own code, and < > mark a step by hand.
-"""
+"""Step detection, on events written as text. Each letter takes one second."""
 
 from collections import Counter
 
@@ -12,50 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepscope._steps import activities as a
-from stepscope._steps.loaders import Loader
 from stepscope._steps.timeline import MAX_EDGES, Timeline
-
-TRAIN, OTHER = Loader("train"), Loader("other")
-MODEL, BATCH = 7, (8, 0)
-INTERVALS = {
-    "I": (TRAIN.open, None, None),
-    "D": (TRAIN.fetch, "train", BATCH),
-    "S": (TRAIN.fetch, "train", None),
-    "i": (OTHER.open, None, None),
-    "d": (OTHER.fetch, "other", BATCH),
-    "s": (OTHER.fetch, "other", None),
-    "F": (a.FORWARD, MODEL, None),
-    "f": (a.INFERENCE, None, None),
-    "e": (a.INFERENCE, MODEL, None),
-    "B": (a.BACKWARD, None, None),
-    "C": (a.CHECKPOINT, None, None),
-    "W": (a.COMMUNICATION, None, None),
-    "1": (a.UPDATE, 1, False),
-    "2": (a.UPDATE, 2, False),
-}
-INSTANTS = {
-    "[": (a.UPDATE, 1),
-    "]": (None, False),
-    "(": (a.BACKWARD, None),
-    ")": (None, None),
-    "<": (a.Signal.BEGIN_STEP, a.Authority.USER),
-    ">": (a.Signal.END_STEP, a.Mark(a.Authority.USER)),
-    "$": (a.Signal.END_LOOP, None),
-}
-
-
-def events(text):
-    now = 0.0
-    for letter in text.replace(" ", ""):
-        if letter in INSTANTS:
-            yield INSTANTS[letter][0], now, INSTANTS[letter][1]
-            continue
-        if letter != ".":
-            activity, detail, result = INTERVALS[letter]
-            yield activity, now, detail
-            yield None, now + 1, result
-        now += 1
+from support.events import INSTANTS, events
 
 
 def fold(text, a_batch=10**9):
