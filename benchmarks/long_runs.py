@@ -23,15 +23,16 @@ def simulate(seconds):
     now, epoch_ns = 0.0, time.time_ns()
     time.perf_counter, time.time_ns = lambda: now, lambda: epoch_ns + int(now * 1e9)
 
-    from stepscope import _live
     from stepscope import _names as names
-    from stepscope._metrics import own
-    from stepscope._steps import activities, loaders, track, watch  # noqa: F401
-    from stepscope._telemetry import destinations, pace
+    from stepscope._recording import events as activities
+    from stepscope._runtime.runtime import Runtime
+    from stepscope._runtime.scheduler import Schedule, Scheduler
 
-    track.on_arm.clear()  # the watching thread lives in real time; its work is done below
-    log, interval = track.local.track, pace.Pace()
-    loader = loaders.Loader("Rows")
+    # The monitor's thread would live in real time, so its work is done below.
+    runtime = Runtime(clock=time.perf_counter, scheduler=Scheduler(has_threads=False))
+    runtime.registry.owner, own = runtime, runtime.metrics
+    log, interval = runtime.loops.create(), Schedule(runtime.clock)
+    loader = runtime.loops.loaders.get(runtime, "Rows", own)
     logged = [loader.fetch, activities.FORWARD, activities.BACKWARD]
     steps, warm = 0, None
     while now < seconds:
@@ -40,7 +41,7 @@ def simulate(seconds):
         for activity in logged:
             log.enter(activity, 1)
             now += PHASES[activity.phase] * (slower if activity is loader.fetch else 1)
-            log.leave((32, 4096))
+            log.leave((32, 4096) if activity is loader.fetch else None)
             now += 1e-5
         log.enter(activities.UPDATE, 1)
         now += PHASES["optimizer"]
@@ -50,10 +51,11 @@ def simulate(seconds):
                 own.counter(*cell).increase_by(0.012345)
             own.counter(names.HOST_CPU, "idle").increase_by(1.234567)
             own.gauge(names.PROCESS_MEMORY, "main").set(10**9 + steps % 4096)
-            _live.observe(last=False)
-            destinations.current.flush(time.monotonic() + 60)
+            runtime.live.observe(last=False)
+            runtime.sinks.flush(foreign=False)
             if warm is None and now > seconds / 10:
                 warm = psutil.Process().memory_info().rss
+    runtime.stop()
     print(json.dumps([steps, psutil.Process().memory_info().rss - warm]))
 
 

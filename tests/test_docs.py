@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from stepscope._telemetry import settings
+from stepscope._runtime import settings
 from support import jobs
 
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").rglob("*.md"))]

@@ -16,7 +16,7 @@ import click
 
 from stepscope import _cli, _names, _run
 from stepscope._reports import data
-from stepscope._telemetry import settings
+from stepscope._runtime import settings
 from stepscope.advisor import _rules
 from stepscope.runtime_metrics import _catalog
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stepscope import _names as names
-from stepscope._telemetry.text import metric_name
+from stepscope._text import metric_name
 from stepscope.runtime_metrics._catalog import DEFINITIONS
 
 NOTICE = "<!-- Written by generate.py in this folder. Edit that or the declarations. -->"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from stepscope import _imports, _observers
+from stepscope import _imports
 
 TYPE_CHECKING = False  # `typing` imports much, and this runs before the job's own imports
 if TYPE_CHECKING:
     from typing import Any
 
     from stepscope._activation import instrument, uninstrument
+    from stepscope._recording.marks import phase, scope, step
     from stepscope._reports.notebook import report
-    from stepscope._steps.marks import phase, scope, step
 
 __all__ = ["instrument", "phase", "report", "scope", "step", "uninstrument"]
 
@@ -19,9 +19,9 @@ _HOMES = {
     "instrument": "_activation",
     "uninstrument": "_activation",
     "report": "_reports.notebook",
-    "phase": "_steps.marks",
-    "scope": "_steps.marks",
-    "step": "_steps.marks",
+    "phase": "_recording.marks",
+    "scope": "_recording.marks",
+    "step": "_recording.marks",
 }
 
 
@@ -37,13 +37,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-def _start_live_advisor() -> _observers.Observer:
-    """The recorder may not import the advisor, so the two are joined here."""
-    from stepscope import _live
-
-    return _live.observe
-
-
-_observers.observer_factories.append(_start_live_advisor)

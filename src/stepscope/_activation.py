@@ -1,12 +1,13 @@
-"""Turns stepscope's own instrumentors on and off, and no others."""
+"""Turns on and off the instrumentors whose names begin with `stepscope_`, and no others."""
 
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _deferred
 from stepscope._imports import isolated
-from stepscope._telemetry import session, settings
-from stepscope._telemetry.guard import guarded
+from stepscope._runtime import settings
+from stepscope._runtime.current import runtime
+from stepscope._runtime.guard import guarded
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -25,27 +26,31 @@ def instrument(
     for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
         if provider is not None and not hasattr(provider, method):
             raise TypeError(f"{provider!r} is not an OpenTelemetry provider with {method}()")
-    session.use_store_by_default()
-    if tracer_provider or meter_provider:
-        session.use_providers(tracer_provider, meter_provider)
+    runtime().use_store_by_default()
+    given = {"tracer_provider": tracer_provider, "meter_provider": meter_provider}
+    if providers := {keyword: provider for keyword, provider in given.items() if provider}:
+        runtime().use_providers(tracer_provider, meter_provider)
     disabled = settings.DISABLED_INSTRUMENTORS.get()
-    for name, instrumentor in _instrumentors().items():
-        wanted = name not in disabled and "*" not in disabled
-        if wanted and not instrumentor.is_instrumented_by_opentelemetry:
-            instrumentor.instrument(skip_dep_check=True)
+    for instrumentor in [] if "*" in disabled else _instrumentors(disabled):
+        if not instrumentor.is_instrumented_by_opentelemetry:
+            guarded(instrumentor.instrument)(**providers)
 
 
 def uninstrument() -> None:
     """Undo every patch, flush what was recorded and stop stepscope's threads."""
     _deferred.cancel()
-    for instrumentor in reversed(_instrumentors().values()):
+    for instrumentor in reversed(_instrumentors()):
         if instrumentor.is_instrumented_by_opentelemetry:
-            instrumentor.uninstrument()
-    session.undo()
+            guarded(instrumentor.uninstrument)()
+    runtime().uninstrument()
 
 
-def _instrumentors() -> dict[str, Any]:
+def _instrumentors(disabled: tuple[str, ...] = ()) -> list[Any]:
+    """Ours first. One that fails to load costs only itself."""
     with isolated():
-        found = entry_points(group="opentelemetry_instrumentor")
-        ours = [point for point in found if point.module.startswith("stepscope_instrumentation.")]
-        return {point.name: load() for point in ours if (load := guarded(point.load)())}
+        found = entry_points(group=_deferred.GROUP)
+        points = [
+            p for p in found if p.name.startswith(_deferred.PREFIX) and p.name not in disabled
+        ]
+        points.sort(key=lambda point: not point.module.startswith(_deferred.OUR_PACKAGE))
+        return [made for point in points if (made := guarded(lambda p: p.load()())(point))]

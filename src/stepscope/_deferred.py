@@ -7,6 +7,7 @@ Until then nothing is loaded that could hide a module of the job's, whose folder
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -15,9 +16,40 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
+GROUP, PREFIX = "opentelemetry_instrumentor", "stepscope_"
+OUR_PACKAGE = "stepscope_instrumentation"
 PACKAGES = frozenset(
     ("ai_edge_litert", "jax", "keras", "lightning", "pytorch_lightning", "tensorflow", "torch")
-).union(("transformers", "stepscope_instrumentation"))
+).union(("transformers", OUR_PACKAGE))
+
+
+def start_in_time(start: Callable[[], object]) -> None:
+    """At once if someone else's instrumentor is installed, since it may hook anything."""
+    if not _has_plugins():
+        sys.meta_path.insert(0, Trigger(start))
+        return
+    program = sys.argv[0]
+    is_script = program not in ("", "-", "-c", "-m")
+    folder = os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd()
+    sys.path.insert(0, folder)  # as Python is about to
+    try:
+        start()
+    finally:
+        sys.path.remove(folder)
+
+
+def _has_plugins() -> bool:
+    """`importlib.metadata` would import many modules, and take ten times as long."""
+    for folder in filter(lambda path: os.path.isdir(path) and os.access(path, os.R_OK), sys.path):
+        for name in os.listdir(folder):
+            path = f"{folder}/{name}/entry_points.txt"
+            if name.endswith((".dist-info", ".egg-info")) and os.access(path, os.R_OK):
+                with open(path, "rb") as file:
+                    text = file.read().decode(errors="replace")
+                for line in text.partition(f"[{GROUP}]")[2].partition("\n[")[0].splitlines():
+                    if line.strip().startswith(PREFIX) and f"{OUR_PACKAGE}." not in line:
+                        return True
+    return False
 
 
 class Trigger:

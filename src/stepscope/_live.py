@@ -1,32 +1,55 @@
 """The process's own run so far, kept in memory, and its findings as a gauge."""
 
-import os
+import functools
 import threading
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from stepscope import _names as names
-from stepscope._metrics import own
+from stepscope._imports import isolated
+from stepscope._metrics.registry import Changes
 from stepscope._readers.builder import RunBuilder
 from stepscope._run import Histogram, Run
-from stepscope._telemetry import identity, session, streams
-from stepscope.advisor._rules import advise
+
+if TYPE_CHECKING:
+    from stepscope._runtime.runtime import Runtime
+    from stepscope.advisor._rules.finding import Finding
 
 _SECONDS_BETWEEN_FINDINGS = 2.0
 
 
-class _LiveRun:
-    def __init__(self) -> None:
-        self._builder = RunBuilder(identity.run())
-        self._changes = streams.Changes()
+class LiveRun:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._builder: RunBuilder | None = None
+        self._changes = Changes()
         self._lock = threading.Lock()
         self._reported: set[str] = set()
         self._advised_at = 0.0
 
-    def update(self) -> None:
-        builder, rank = self._builder, identity.rank_and_size()[0]
+    def prepare(self, will_advise: bool) -> None:
+        if will_advise:
+            _advisor()
+
+    def observe(self, last: bool) -> None:
+        self._update()
+        is_due = last or time.monotonic() - self._advised_at >= _SECONDS_BETWEEN_FINDINGS
+        if is_due and self._runtime.is_exporting():
+            self._advised_at = time.monotonic()
+            self._publish_findings()
+
+    def current(self) -> Run:
+        builder = self._update()
         with self._lock:
+            return builder.build()
+
+    def _update(self) -> RunBuilder:
+        rank = self._runtime.identity.rank_and_size()[0]
+        with self._lock:
+            builder = self._builder = self._builder or RunBuilder(self._runtime.identity.run())
             now = time.time()
-            for stream, labels, value in self._changes.read():
+            for stream, labels, value in self._changes.of(self._runtime.registry.collect(), rank):
                 kind, name = stream.definition.kind, stream.name
                 pairs = tuple((key, "true" if text is True else str(text)) for key, text in labels)
                 builder.set_unit(name, stream.unit)
@@ -39,37 +62,22 @@ class _LiveRun:
                     builder.set_gauge(rank, now, name, (*pairs, (names.TEXT, value)), 1)
                 else:
                     builder.set_gauge(rank, now, name, pairs, value)
+        return builder
 
-    def build(self) -> Run:
-        with self._lock:
-            return self._builder.build()
-
-    def publish_findings(self, last: bool) -> None:
-        if not last and time.monotonic() - self._advised_at < _SECONDS_BETWEEN_FINDINGS:
-            return
-        self._advised_at = time.monotonic()
+    def _publish_findings(self) -> None:
         levels = dict.fromkeys(self._reported, 0)
-        for finding in advise(self.build()):
+        for finding in _advisor()(self.current()):
             level = names.SEVERITIES.index(finding.severity)
             levels[finding.id] = max(levels.get(finding.id, 0), level)
         self._reported.update(levels)
         for finding_id, level in levels.items():
-            own.gauge(names.FINDING_SEVERITY, finding_id).set(level)
+            self._runtime.metrics.gauge(names.FINDING_SEVERITY, finding_id).set(level)
 
 
-_by_process: dict[int, _LiveRun] = {}
+@functools.cache
+def _advisor() -> "Callable[[Run], list[Finding]]":
+    """Only a job that exports loads it."""
+    with isolated():
+        from stepscope.advisor._rules import advise
 
-
-def _live() -> _LiveRun:
-    return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), _LiveRun())
-
-
-def observe(last: bool) -> None:
-    _live().update()
-    if session.exporting():
-        _live().publish_findings(last)
-
-
-def current_run() -> Run:
-    _live().update()
-    return _live().build()
+    return advise

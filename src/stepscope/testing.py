@@ -13,10 +13,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from stepscope import _names as names
-from stepscope._steps import watch
-from stepscope._steps.budget import span_budget
-from stepscope._steps.track import recorder
-from stepscope._telemetry import destinations, session, streams
+from stepscope._metrics.registry import REGISTRY, Labels, Stream
+from stepscope._runtime.current import runtime
 
 __all__ = ["Capture", "Point", "capture"]
 
@@ -46,7 +44,7 @@ class Capture:
     def spans(self, name: str | None = None) -> list[ReadableSpan]:
         """The spans that have ended, or those of one name, in the order that they began."""
         if _open[-1:] == [self]:
-            watch.catch_up()
+            runtime().catch_up()
         ended = [s for s in self._exporter.get_finished_spans() if name in (None, s.name)]
         return sorted(ended, key=lambda span: (span.start_time, -(span.end_time or 0)))
 
@@ -91,7 +89,7 @@ class Capture:
 
     def _find(self, name: str) -> sdk.Metric | None:
         if _open[-1:] == [self]:
-            watch.catch_up()
+            runtime().catch_up()
             self._collect()
         if name not in self._metrics and not _streams_named(name):
             raise LookupError(f"there is no metric named {name!r}")
@@ -106,7 +104,7 @@ class Capture:
         return name if name in written else next(iter(written or exported), name)
 
     def _points(self, metric: sdk.Metric) -> Iterator[Point]:
-        is_text = (metric.name, "text") in {(s.name, s.definition.kind) for s in streams.declared()}
+        is_text = (metric.name, "text") in {(s.name, s.definition.kind) for s in REGISTRY.streams()}
         for point in metric.data.data_points:
             labels = _labels(point.attributes)
             if not isinstance(point, sdk.NumberDataPoint):
@@ -120,12 +118,12 @@ class Capture:
                 yield Point(labels, grown)
 
     def _listen(self) -> tuple[Any, Any]:
-        replaced = session.use_providers(self.tracer_provider, self.meter_provider)
-        session.start()
+        replaced = runtime().use_providers(self.tracer_provider, self.meter_provider)
+        runtime().start()
         return replaced
 
     def _collect(self) -> None:
-        if destinations.current.meter_provider is not self.meter_provider:
+        if runtime().sinks.explicit[1] is not self.meter_provider:
             self._listen()  # the test has called `uninstrument()`
         data = self._reader.get_metrics_data()
         self._metrics = {
@@ -142,12 +140,11 @@ _open: list[Capture] = []
 @contextlib.contextmanager
 def capture() -> Iterator[Capture]:
     """Send everything that stepscope records in this block to memory, from a fresh start."""
-    had_destination = bool(session.tracers()) or session.exporting()
+    had_destination = bool(runtime().tracers()) or runtime().is_exporting()
     _end_loops()
     captured = Capture()
     with _earlier_records_set_aside() as captured._totals_before:
         replaced = captured._listen()
-        span_budget.refill()
         _open.append(captured)
         try:
             yield captured
@@ -156,28 +153,26 @@ def capture() -> Iterator[Capture]:
             captured._collect()
             _open.remove(captured)
             if not had_destination:
-                session.stop()
-                session.release_endings()
-            session.use_providers(*replaced)
-            destinations.release(captured.tracer_provider, captured.meter_provider)
+                runtime().withdraw()
+            runtime().use_providers(*replaced)
+            runtime().sinks.release(captured.tracer_provider, captured.meter_provider)
 
 
 def _end_loops() -> None:
-    watch.catch_up()
-    for track in recorder.watched():
-        track.end_loop()
-    recorder.reset()
+    runtime().catch_up()
+    runtime().loops.end()
+    runtime().forget_loops()
 
 
 @contextlib.contextmanager
 def _earlier_records_set_aside() -> Iterator[dict[tuple[str, frozenset[Any]], float]]:
     """Hide gauges and waiting samples. Totals may never fall, so give them out to subtract."""
     totals: dict[tuple[str, frozenset[Any]], float] = {}
-    gauges: dict[streams.Stream, dict[streams.Labels, Any]] = {}
-    with streams.LOCK:
-        streams.drain_cells()
-        backlogs = {stream: stream.take_backlog() for stream in streams.declared()}
-        for stream in streams.declared():
+    gauges: dict[Stream, dict[Labels, Any]] = {}
+    with REGISTRY.lock:
+        REGISTRY.drain_cells()
+        backlogs = {stream: stream.take_backlog() for stream in REGISTRY.streams()}
+        for stream in REGISTRY.streams():
             if stream.definition.kind == "counter":
                 totals |= {_key(stream.name, dict(k)): v for k, v in stream.series.items()}
             elif stream.definition.kind != "histogram":
@@ -185,16 +180,16 @@ def _earlier_records_set_aside() -> Iterator[dict[tuple[str, frozenset[Any]], fl
     try:
         yield totals
     finally:
-        with streams.LOCK:
+        with REGISTRY.lock:
             for stream, backlog in backlogs.items():
                 stream.backlog = backlog
             for stream, series in gauges.items():
                 stream.series = series | stream.series
 
 
-def _streams_named(name: str) -> list[streams.Stream]:
+def _streams_named(name: str) -> list[Stream]:
     return [
-        stream for stream in streams.declared() if name in (stream.name, stream.definition.name)
+        stream for stream in REGISTRY.streams() if name in (stream.name, stream.definition.name)
     ]
 
 

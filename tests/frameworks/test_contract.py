@@ -46,7 +46,7 @@ def test_an_instrumentor_keeps_the_contract(path, tmp_path):
 
 
 def test_run_waits_for_each_package_that_an_instrumentor_hooks():
-    hooked = {m.partition(".")[0] for i in _activation._instrumentors().values() for m in i._hooks}
+    hooked = {m.partition(".")[0] for i in _activation._instrumentors() for m in i.hooks}
     assert hooked | {"stepscope_instrumentation"} == _deferred.PACKAGES
 
 

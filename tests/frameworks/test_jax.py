@@ -8,7 +8,6 @@ PRELUDE = """
 import copy, functools, gc, json, weakref
 import jax, jax.numpy as jnp, numpy as np
 import stepscope
-from stepscope._steps.track import recorder
 
 def loss_of(w, x):
     return jnp.mean(jnp.tanh(x @ w) ** 2)
@@ -29,13 +28,12 @@ def test_loops_are_told_by_what_they_do(tmp_path):
 counts, x = {}, jnp.ones((4, 4))
 
 def case(loop):
-    before = recorder.publisher.steps
+    before = stepscope.report().to_dict()["steps"]
     w = jnp.ones((4, 4))
     for step in range(6):
         w = loop(w)
     w.block_until_ready()
-    stepscope.report()
-    counts[loop.__name__] = recorder.publisher.steps - before
+    counts[loop.__name__] = stepscope.report().to_dict()["steps"] - before
 
 train_step = jax.jit(lambda w: jnp.tanh(w @ w))
 saliency = jax.jit(jax.grad(loss_of, 1))

@@ -8,7 +8,7 @@ JOB = """
 import json, time
 import keras, numpy as np
 import stepscope
-from stepscope._steps.track import recorder
+import stepscope
 
 x = np.ones((80, 4), "float32")
 y, seen = x[:, :1], {}
@@ -22,12 +22,14 @@ class Slow(keras.utils.PyDataset):
 def case(name, call, optimizer="sgd", **options):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile(optimizer, "mse", **options)
-    publisher = recorder.publisher
-    steps, phases, started = publisher.steps, dict(publisher.phase_seconds), time.perf_counter()
+    before, started = stepscope.report().to_dict(), time.perf_counter()
     call(model)
-    assert publisher.steps - steps == keras.ops.convert_to_numpy(model.optimizer.iterations), name
-    seen[name] = {phase: s - phases.get(phase, 0) for phase, s in publisher.phase_seconds.items()}
-    seen[name] |= {"steps": publisher.steps - steps, "wall": time.perf_counter() - started}
+    wall, after = time.perf_counter() - started, stepscope.report().to_dict()
+    steps = after["steps"] - before["steps"]
+    assert steps == keras.ops.convert_to_numpy(model.optimizer.iterations), name
+    assert len(after["loops"]) == sum(case["steps"] > 0 for case in seen.values()) + bool(steps)
+    seen[name] = {phase: s - before["phases"].get(phase, 0) for phase, s in after["phases"].items()}
+    seen[name] |= {"steps": steps, "wall": wall}
 
 case("alone", lambda m: (m.evaluate(x, y, verbose=0), m.predict(x, verbose=0)))
 saving = keras.callbacks.ModelCheckpoint("model.keras")

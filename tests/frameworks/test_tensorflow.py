@@ -11,7 +11,7 @@ SET_UP = """
 import json, os, time
 import keras, numpy as np, tensorflow as tf
 import stepscope
-from stepscope._telemetry import streams
+from stepscope._runtime.current import runtime
 
 Dataset = tf.data.Dataset
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
@@ -24,11 +24,10 @@ def gradients(batch):
     return tape.gradient(loss, weights)
 
 def totals(metric):
-    from stepscope._steps import watch
-    watch.catch_up()
+    runtime().catch_up()
     return {
         "|".join(str(value) for _, value in point.labels): point.value
-        for point in streams.collect() if point.stream.name == metric
+        for point in runtime().registry.collect() if point.stream.name == metric
     }
 """
 
@@ -311,7 +310,7 @@ def test_the_example_is_told_to_map_in_parallel(tmp_path):
 def test_an_unchecked_build_is_not_read_and_stand_ins_keep_a_histogram(tmp_path):
     source = """
 from types import SimpleNamespace as Fields
-from stepscope_instrumentation._patches import Patches
+from stepscope.instrumentation import Patches
 from stepscope_instrumentation.tensorflow import _native_metrics as native
 
 os.environ["STEPSCOPE_TF_NATIVE"] = "1"

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import stepscope
-from stepscope._steps import loaders
-from stepscope._steps.track import local
+from stepscope.instrumentation._internal import loader_for, local
 from stepscope.pipeline import AUTOTUNE, Pipeline, StatsAggregator
 from stepscope.testing import capture
 from support import jobs
@@ -235,10 +234,10 @@ def test_only_the_outermost_fetch_is_the_data_phase(captured, collate):
 
 
 def test_inside_another_loader_fetches_count_once(captured):
-    outer = loaders.loader_for(captured, "Outer")
-    local.track.enter(outer.fetch, True)
+    outer = loader_for(captured, "Outer")
+    local.loop.enter(outer.fetch, True)
     batch = list(Pipeline(range(4)))
-    local.track.leave((len(batch), 32))
+    local.loop.leave((len(batch), 32))
     with stepscope.step():
         pass
     assert [p.labels["name"] for p in captured.points("/tensorflow/data/elements")] == ["Outer"]

@@ -15,17 +15,20 @@ from opentelemetry.sdk.resources import Resource
 
 from stepscope import _names as names
 from stepscope._errors import InputError
+from stepscope._export.store import Store
+from stepscope._metrics.distribution import Distribution
+from stepscope._metrics.registry import Changes
 from stepscope._readers import files
 from stepscope._readers.history import MAX_WINDOWS, History
 from stepscope._readers.store import StoredRun, read_run
-from stepscope._telemetry import streams
-from stepscope._telemetry.distribution import Distribution
-from stepscope._telemetry.store import Store
 from stepscope.advisor._rules import advise
 from stepscope_exporters._layout import run_folder
+from stepscope_exporters.store import StoreMetricExporter, StoreSpanExporter
 from support import jobs
+from support.recording import new_runtime
 
 FIXTURE = jobs.ROOT / "tests" / "fixtures" / "format-1"
+EXPORTERS = [StoreMetricExporter, StoreSpanExporter]
 
 
 @pytest.fixture
@@ -137,17 +140,11 @@ SAMPLER = names.Definition("histogram", "round.trip.sizes", "", "", bounds=(10.0
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(WRITES)
 def test_the_store_round_trips(writes):
-    counter, sampler, changes = (
-        streams.declare(COUNTER),
-        streams.declare(SAMPLER),
-        streams.Changes(),
-    )
-    counter.series, sampler.series = {}, {}
-    list(changes.read())
+    runtime = new_runtime()
+    counter, sampler = map(runtime.registry.declare, (COUNTER, SAMPLER))
     totals = Counter()
     with tempfile.TemporaryDirectory() as root:
-        store = Store(Path(root), Resource.get_empty(), changes)
-        store.pump.stop(timeout=10)
+        store = Store(runtime, Path(root), Resource.get_empty(), Changes(), EXPORTERS)
         for key, amount, then_write in writes:
             totals[key] += amount
             counter.add((("key", key),), amount)

@@ -1,31 +1,42 @@
 """Step detection, on events written as text. Each letter takes one second."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepscope._steps.timeline import MAX_EDGES, Timeline
-from support.events import INSTANTS, events
+from stepscope._recording.detector import MAX_EDGES, StepDetector
+from support.events import INSTANTS, events, flat
 
 
-def fold(text, a_batch=10**9):
-    timeline, log = Timeline(), list(events(text + "$"))
-    for first in range(0, len(log), a_batch):
-        timeline.feed(log[first : first + a_batch])
-        timeline.release_evaluation()
-    return timeline.closed
+def segments(text, per_batch=10**9):
+    """Each with its mark and its seconds."""
+    detector, log = StepDetector(), list(events(text + "$"))
+    for first in range(0, len(log), per_batch):
+        detector.feed(flat(log[first : first + per_batch]))
+        detector.release_evaluation()
+    return [
+        SimpleNamespace(
+            bounds=(batch.starts[row], batch.ends[row]),
+            count=mark.count,
+            samples=batch.samples[row],
+            seconds={activity: column[row] for activity, column in batch.seconds.items()},
+        )
+        for batch in detector.take()
+        for row, mark in enumerate(batch.marks)
+    ]
 
 
 def steps(text):
-    return [(c.stretch.start, c.stretch.end) for c in fold(text) if c.mark.count]
+    return [closed.bounds for closed in segments(text) if closed.count]
 
 
-def phases(text, a_batch=10**9):
+def phases(text, per_batch=10**9):
     total = Counter()
-    for closed in fold(text, a_batch):
-        for activity, seconds in closed.stretch.seconds.items():
+    for closed in segments(text, per_batch):
+        for activity, seconds in closed.seconds.items():
             total[activity.phase] += seconds
     return +total
 
@@ -70,8 +81,8 @@ def test_what_comes_before_the_loop_is_not_in_step_one(before):
 def test_batches_that_lead_to_no_gradient_are_evaluation(between, seconds):
     loop = f"IDFB1S {between} IDFB1"
     expected = {"data": 5, "forward": 2, "backward": 2, "optimizer": 2, "evaluation": seconds}
-    assert phases(loop) == phases(loop, a_batch=1) == expected
-    assert [closed.stretch.samples for closed in fold(loop) if closed.mark.count] == [8, 8]
+    assert phases(loop) == phases(loop, per_batch=1) == expected
+    assert [closed.samples for closed in segments(loop) if closed.count] == [8, 8]
 
 
 def test_a_teachers_forward_pass_is_not_evaluation():
@@ -95,16 +106,16 @@ def test_the_tail_keeps_its_phases_but_not_the_rest_of_the_script():
 
 
 def test_a_job_that_never_trains_closes_nothing():
-    assert fold("IDfDfS C") == []
+    assert segments("IDfDfS C") == []
 
 
 @pytest.mark.parametrize("pattern", ["DFB", "df", "f", "d"])
 def test_an_open_step_keeps_a_bounded_number_of_events(pattern):
-    timeline, log = Timeline(), list(events("DFB1" + pattern * 20_000))
+    detector, log = StepDetector(), list(events("DFB1" + pattern * 20_000))
     for first in range(0, len(log), 500):
-        timeline.feed(log[first : first + 500])
-        assert len(timeline._stretch.edges) <= MAX_EDGES + 500
-    assert sum(map(len, timeline._stretch.outline)) < 2 * MAX_EDGES
+        detector.feed(flat(log[first : first + 500]))
+        assert len(detector._segment.edges) <= MAX_EDGES + 500
+    assert sum(map(len, detector._segment.outline)) < 2 * MAX_EDGES
 
 
 PIECES = [*"IDSidsFfeBCW12.", "[FB]", "(F)", "(W)", "(1)"]
@@ -112,11 +123,11 @@ PIECES = [*"IDSidsFfeBCW12.", "[FB]", "(F)", "(W)", "(1)"]
 
 @settings(derandomize=True, max_examples=500, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=60), st.integers(1, 20))
-def test_phases_tile_any_sequence_of_events(pieces, a_batch):
+def test_phases_tile_any_sequence_of_events(pieces, per_batch):
     loop = "DFB1" + "".join(pieces) + "B1"
-    closed = fold(loop, a_batch)
-    bounds = [(c.stretch.start, c.stretch.end) for c in closed if c.mark.count]
+    closed = segments(loop, per_batch)
+    bounds = [c.bounds for c in closed if c.count]
     length = sum(letter not in INSTANTS for letter in loop)
     assert [start for start, _ in bounds] + [length] == [0] + [end for _, end in bounds]
-    assert phases(loop, a_batch).total() == length
-    assert all(seconds >= 0 for c in closed for seconds in c.stretch.seconds.values())
+    assert phases(loop, per_batch).total() == length
+    assert all(seconds >= 0 for c in closed for seconds in c.seconds.values())

@@ -4,13 +4,12 @@ import threading
 
 import pytest
 
-from stepscope._steps import activities as a
-from stepscope._steps import track as tracking
-from stepscope._steps.loaders import Loader
-from stepscope._steps.track import local
+from stepscope._recording import events as a
+from stepscope._recording.loaders import Loader
 from stepscope_instrumentation.torch._cuda import CudaClock
+from support.recording import Recording
 
-LOADER = Loader("batches")
+LOADER = Loader("batches", None)
 STEPS = 50
 
 
@@ -66,82 +65,81 @@ class Event:
 
 
 @pytest.fixture
-def machine(stepscope_capture, monkeypatch):
+def machine():
     machine = Machine()
-    monkeypatch.setattr(tracking, "perf_counter", lambda: machine.host)
-    monkeypatch.setattr(tracking, "on_arm", [])  # the watching thread lives in real time
-    local.track.use_clock(CudaClock(machine))
+    machine.recording = Recording(lambda: machine.host)
+    machine.recording.loop.use_clock(CudaClock(machine))
     return machine
 
 
 def train(machine, load=0.0, between=lambda: None, after=lambda: None):
     """The model takes 30 ms a step on the device."""
-    track = local.track
+    loop = machine.recording.loop
     for _ in range(STEPS):
-        track.enter(LOADER.fetch, "site")
+        loop.enter(LOADER.fetch, "site")
         machine.work_on_host(load)
-        track.leave((1, 0))
+        loop.leave((1, 0))
         for activity, seconds in ((a.FORWARD, 0.01), (a.BACKWARD, 0.018)):
-            track.enter(activity)
+            loop.enter(activity)
             machine.launch(seconds)
-            track.leave()
+            loop.leave()
         between()
-        track.enter(a.UPDATE, 1)
+        loop.enter(a.UPDATE, 1)
         machine.launch(0.002)
-        track.leave_update(True)
+        loop.leave_update(True)
         after()
     machine.item()
-    track.end_loop()
+    loop.end()
 
 
-def a_step(captured):
-    points = captured.points("stepscope.phase.time")
-    return {point.labels["stepscope.phase"]: point.value / STEPS for point in points}
+def per_step(machine):
+    totals = machine.recording.metrics().items()
+    return {key.split()[1]: seconds / STEPS for key, seconds in totals if "phase.time" in key}
 
 
-def test_a_line_that_waits_for_the_device_is_not_blamed(machine, stepscope_capture):
+def test_a_line_that_waits_for_the_device_is_not_blamed(machine):
     train(machine, after=machine.item)
-    phases = a_step(stepscope_capture)
+    phases = per_step(machine)
     assert phases["forward"] == pytest.approx(0.01, rel=0.02)
     assert phases["backward"] == pytest.approx(0.018, rel=0.02)
     assert phases.get("other", 0) < 1e-4
     assert machine.events_made < STEPS * 8  # they are used again
 
 
-def test_a_wait_for_data_that_the_device_hides_is_no_loss(machine, stepscope_capture):
+def test_a_wait_for_data_that_the_device_hides_is_no_loss(machine):
     train(machine, load=0.025)
-    assert a_step(stepscope_capture)["data"] == pytest.approx(0.025 / STEPS, rel=0.02)
+    assert per_step(machine)["data"] == pytest.approx(0.025 / STEPS, rel=0.02)
 
 
 @pytest.mark.parametrize(("synchronises", "lost"), [(False, 0.02), (True, 0.05)])
-def test_only_the_devices_idle_time_is_lost(machine, stepscope_capture, synchronises, lost):
+def test_only_the_devices_idle_time_is_lost(machine, synchronises, lost):
     train(machine, load=0.05, after=machine.item if synchronises else lambda: None)
-    assert a_step(stepscope_capture)["data"] == pytest.approx(lost, rel=0.04)
+    assert per_step(machine)["data"] == pytest.approx(lost, rel=0.04)
 
 
-def test_host_code_counts_while_the_device_idles(machine, stepscope_capture):
+def test_host_code_counts_while_the_device_idles(machine):
     train(machine, after=lambda: (machine.item(), machine.work_on_host(0.02)))
-    assert a_step(stepscope_capture)["other"] == pytest.approx(0.02, rel=0.04)
+    assert per_step(machine)["other"] == pytest.approx(0.02, rel=0.04)
 
 
-def test_kernels_between_the_phases_are_compute(machine, stepscope_capture):
+def test_kernels_between_the_phases_are_compute(machine):
     train(machine, between=lambda: machine.launch(0.015), after=machine.item)
-    phases = a_step(stepscope_capture)
+    phases = per_step(machine)
     assert phases["compute"] == pytest.approx(0.015, rel=0.02)
     assert phases.get("other", 0) < 1e-4
 
 
-def test_graph_capture_is_left_alone(machine, stepscope_capture):
+def test_graph_capture_is_left_alone(machine):
     train(machine)
     machine.capturing = True
     train(machine)
-    assert stepscope_capture.value("stepscope.steps") == 2 * STEPS
+    assert machine.recording.metrics()["stepscope.steps"] == 2 * STEPS
 
 
 def test_other_threads_learn_where_the_host_is_without_asking_the_device(machine):
-    track = local.track
-    track.enter(LOADER.fetch, "site")
-    thread = threading.Thread(target=track.fold)
+    loop = machine.recording.loop
+    loop.enter(LOADER.fetch, "site")
+    thread = threading.Thread(target=loop.aggregate)
     thread.start()
     thread.join()
-    assert track.whereabouts() == (LOADER.fetch, machine.host, True)
+    assert loop.position() == (LOADER.fetch, machine.host, True)

@@ -35,9 +35,9 @@ def durations():
 
 
 def recorded(text):
-    with Recording() as recording:
-        play(recording.loop, recording.clock, events(text + "$", durations()))
-        return recording.summary()
+    recording = Recording()
+    play(recording.loop, recording.clock, events(text + "$", durations()))
+    return recording.summary()
 
 
 @pytest.mark.parametrize("name", SEQUENCES)

@@ -6,7 +6,8 @@ import time
 import pytest
 
 import stepscope
-from stepscope._steps.trace_policy import TracePolicy, shared_trace_id
+from stepscope._recording.trace_policy import TracePolicy, shared_trace_id
+from stepscope._runtime.identity import Identity
 
 
 def test_a_marked_step_is_a_trace_with_its_phases_and_scopes(stepscope_capture):
@@ -83,7 +84,7 @@ def test_bad_arguments_are_refused_at_the_call():
 
 
 def traced(durations):
-    policy, now, numbers = TracePolicy(), 0.0, []
+    policy, now, numbers = TracePolicy(Identity()), 0.0, []
     for number, seconds in enumerate(durations, 1):
         now += seconds
         if policy.judge(number, 1, seconds, now)[0]:
@@ -113,7 +114,7 @@ def test_ranks_share_trace_ids_and_only_some_trace(monkeypatch):
     ids, tracing = set(), []
     for rank in range(64):
         monkeypatch.setenv("RANK", str(rank))
-        ids.add((shared_trace_id(1), shared_trace_id(2)))
+        ids.add((shared_trace_id(Identity(), 1), shared_trace_id(Identity(), 2)))
         tracing += [rank] * bool(traced([0.1]))
     ((first, second),) = ids
     assert first != second

@@ -2,12 +2,13 @@
 
 import sys
 
-from stepscope._steps import loops, places, stacks
+from stepscope._diagnostics import control_flow, locations, stacks
 from support import jobs
 
 STRESS = """
     import gc, sys, threading, time
-    from stepscope._steps import sampling, stacks
+    from stepscope._diagnostics import sampler, switch_interval
+    from stepscope._diagnostics import stacks
 
     class Cycle:
         def __init__(self):
@@ -30,7 +31,7 @@ STRESS = """
 
     def watch():
         while not stop.is_set():
-            sampling.Bursts().spend_round(True, stop, sample)
+            sampler.StackSampler(switch_interval.SwitchInterval()).spend_round(True, stop, sample)
 
     gc.set_threshold(20)
     before = sys.getswitchinterval()
@@ -65,14 +66,14 @@ def helper():
 
 def test_the_innermost_function_of_the_users_is_blamed():
     loop = {frame.code for frame in here()}
-    assert places.of_stack(Warp()(), loop)[:2] == ("Warp.__call__", "test_stacks.py")
+    assert locations.of_stack(Warp()(), loop)[:2] == ("Warp.__call__", "test_stacks.py")
 
-    through_helper = places.of_stack(Warp()(helper), loop)
+    through_helper = locations.of_stack(Warp()(helper), loop)
     assert through_helper.function == "helper"
     assert through_helper.caller.startswith("Warp.__call__ (test_stacks.py:")
 
-    assert places.of_stack(helper(), loop).caller == ""
-    assert places.of_stack(here(), loop).line == sys._getframe().f_lineno
+    assert locations.of_stack(helper(), loop).caller == ""
+    assert locations.of_stack(here(), loop).line == sys._getframe().f_lineno
 
 
 def test_a_thread_is_in_its_loop_until_it_has_left_it():
@@ -86,5 +87,5 @@ def test_a_thread_is_in_its_loop_until_it_has_left_it():
 
     at_step, later = train()
     depth = len(here())
-    inside = [loops.still_inside(at_step[:-depth], now[:-depth]) for now in later]
+    inside = [control_flow.still_inside(at_step[:-depth], now[:-depth]) for now in later]
     assert inside == [True, True, False]

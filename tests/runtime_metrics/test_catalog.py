@@ -4,7 +4,7 @@ import pytest
 
 from stepscope import monitoring
 from stepscope import runtime_metrics as metrics
-from stepscope._steps import iterators
+from stepscope._runtime.current import runtime
 from stepscope.runtime_metrics import ScopedCounter, TestDelta, increment_test_counter, test_counter
 from stepscope.runtime_metrics._catalog import DEFINITIONS
 from stepscope.runtime_metrics._iterators import IteratorTimes
@@ -194,11 +194,11 @@ def test_overlap_counts_once(stepscope_capture):
 
 
 def test_fetches_are_published_by_loader_unless_exempt(stepscope_capture):
-    iterators.exempt("test native")
+    runtime().loops.fetches.exempt.add("test native")
     fetches = deque(
         [("test a", 0, 1, 5), ("test native", 1, 2, 9), ("test b", 2, 3, 0), ("test a", 3, 4, 5)]
     )
-    iterators.publish_fetches(fetches)
+    runtime().loops.fetches.publish(fetches)
     assert not fetches
     elements = stepscope_capture.points("/tensorflow/data/elements")
     assert {p.labels["name"]: p.value for p in elements} == {"test a": 2, "test b": 1}

@@ -9,10 +9,10 @@ A dot is the user's own code, and < > mark a step by hand, as { } do for a frame
 
 import itertools
 
-from stepscope._steps import activities as a
-from stepscope._steps.loaders import Loader
+from stepscope._recording import events as a
+from stepscope._recording.loaders import Loader
 
-TRAIN, OTHER = Loader("train"), Loader("other")
+TRAIN, OTHER = Loader("train", None), Loader("other", None)
 MODEL, BATCH = 7, (8, 64)
 INTERVALS = {
     "I": (TRAIN.open, None, None),
@@ -58,6 +58,10 @@ def events(text, durations=None):
             yield None, now, result
 
 
+def flat(sequence):
+    return [field for event in sequence for field in event]
+
+
 def play(loop, clock, sequence):
     """Give the events to a loop as an instrumentor would, and move the clock along."""
     start, entered = clock.now, []
@@ -69,6 +73,6 @@ def play(loop, clock, sequence):
         elif what is None:
             (loop.leave_update if entered.pop() is a.UPDATE else loop.leave)(detail)
         elif what is a.Signal.END_LOOP:
-            loop.end_loop()
+            loop.end()
         else:
             (loop.begin_step if what is a.Signal.BEGIN_STEP else loop.end_step)(detail)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepscope._telemetry import clock
+from stepscope._runtime import clock
 
 
 @pytest.mark.parametrize("paused_read", range(3))

@@ -240,7 +240,7 @@ def test_nothing_private_leaves_the_process(tmp_path, receiver):
 def test_the_first_step_is_traced_however_long_the_destinations_take_to_open(tmp_path):
     source = """
         import time, torch
-        from stepscope._telemetry import settings
+        from stepscope._runtime import settings
 
         # Meanwhile the watching thread finds the step, and then a thread that seems idle.
         settings.check = lambda: time.sleep(3)

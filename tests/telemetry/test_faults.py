@@ -130,10 +130,10 @@ def test_sigterm_in_a_hot_loop_never_hangs_or_loses_a_step(tmp_path):
 
 def test_sigterm_in_the_middle_of_our_bookkeeping_does_not_let_the_job_run_on(tmp_path, receiver):
     body = """
-    from stepscope._telemetry.streams import LOCK
+    from stepscope._metrics.registry import REGISTRY
     train(30)
     with open("done", "wb", buffering=0) as done:
-        with LOCK:
+        with REGISTRY.lock:
             signal.raise_signal(signal.SIGTERM)
         while True:
             train(1)
@@ -227,7 +227,7 @@ def test_a_mistyped_setting_is_named_and_the_default_is_used(tmp_path):
 
 def test_a_fault_of_ours_is_logged_once_unless_strict(tmp_path):
     body = """
-    from stepscope._steps.publisher import Publisher
+    from stepscope._recording.publisher import Publisher
     Publisher.publish = lambda *_: 1 / 0
     train(100)
     say("done")

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 
 __all__ = ["JaxInstrumentor"]
 
 
 class JaxInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"jax": "0.7"}
-    _hooks: ClassVar = {"jax": f"{__name__}._install"}
+    oldest_versions: ClassVar = {"jax": "0.7"}
+    hooks: ClassVar = {"jax": f"{__name__}._install"}

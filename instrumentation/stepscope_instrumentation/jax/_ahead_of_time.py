@@ -3,8 +3,8 @@
 import weakref
 from typing import Any
 
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import Function
 from stepscope_instrumentation.jax._functions import Site
 
 sites: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()

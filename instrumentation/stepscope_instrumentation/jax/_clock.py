@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from stepscope._telemetry import threads
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.interruptions import is_interruption
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import is_interruption, threads
 
 _MAX_HELD_ELEMENTS = 16_384  # a larger result is watched only while the job itself holds it
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.05
@@ -23,7 +22,7 @@ _IDLE_SECONDS = 2.0
 
 
 @dataclass(slots=True)
-class Pace:
+class Duration:
     """How long one function takes on the device."""
 
     seconds: float = 0.0
@@ -32,13 +31,13 @@ class Pace:
 class Token:
     """A call that was still running when it returned."""
 
-    __slots__ = ("_result", "busy_at", "dispatched_at", "done_by", "ended_at", "pace")
+    __slots__ = ("_result", "busy_at", "dispatched_at", "done_by", "duration", "ended_at")
 
-    def __init__(self, result: Any, pace: Pace) -> None:
+    def __init__(self, result: Any, duration: Duration) -> None:
         self._result: Callable[[], Any] = (
             (lambda: result) if result.size <= _MAX_HELD_ELEMENTS else weakref.ref(result)
         )
-        self.pace = pace
+        self.duration = duration
         self.dispatched_at = self.busy_at = perf_counter()
         self.done_by: float | None = None
         self.ended_at: float | None = None
@@ -85,10 +84,10 @@ class JaxClock:
         self._thread: threading.Thread | None = None
         self._stopped: threading.Event | None = None
 
-    def dispatched(self, result: Any, pace: Pace) -> None:
+    def dispatched(self, result: Any, duration: Duration) -> None:
         if is_ready(result) is not False:
             return
-        self._unmarked = self._newest = token = Token(result, pace)
+        self._unmarked = self._newest = token = Token(result, duration)
         self._running.append(token)
         if len(self._running) == 1:
             self._wake.put(True)
@@ -135,13 +134,13 @@ class JaxClock:
             while self._running:
                 token = self._running[0]
                 token.look()
-                start, pace = max(token.dispatched_at, self._free_at), token.pace
+                start, duration = max(token.dispatched_at, self._free_at), token.duration
                 if token.done_by is None:
-                    return _pause(token.busy_at - start, pace.seconds)
+                    return _pause(token.busy_at - start, duration.seconds)
                 # Two looks can lie far apart, when the job holds the GIL. Earlier calls fill in.
-                end = min(max(start + pace.seconds, token.busy_at), token.done_by)
+                end = min(max(start + duration.seconds, token.busy_at), token.done_by)
                 token.ended_at = self._free_at = max(end, start)
-                pace.seconds = self._free_at - start
+                duration.seconds = self._free_at - start
                 self._running.popleft()
             return 0.0
         finally:

@@ -9,13 +9,13 @@ from typing import Any
 
 import jax
 
-from stepscope import runtime_metrics
-from stepscope._steps import track as tracking
-from stepscope._steps.activities import COMPILE
-from stepscope._steps.compilations import record_compilation
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Patches
+from stepscope.instrumentation import COMPILE, Patches, guarded
+from stepscope.instrumentation._internal import (
+    local,
+    record_compilation,
+    runtime,
+    runtime_metrics,
+)
 from stepscope_instrumentation.jax._functions import Arguments, Site
 from stepscope_instrumentation.jax._threads import thread
 
@@ -50,7 +50,7 @@ def install(jax: ModuleType, patches: Patches) -> None:
     for name, listener in (("scalar", started), ("event_duration", ended)):
         if remove := getattr(jax.monitoring, f"unregister_{name}_listener", None):  # newer JAX
             patches.on_undo(partial(_unregister, remove, listener))
-    patches.listen(tracking.on_arm, _record_early)
+    patches.listen(runtime().listeners.loop_start, _record_early)
     patches.on_undo(_early.clear)
 
 
@@ -65,9 +65,9 @@ def _unregister(remove: Callable[[Any], None], listener: Any) -> None:
 def _begin_stage() -> None:
     thread.open_stages += 1
     if thread.open_stages == 1:
-        thread.stage_is_logged = thread.in_call or local.track.armed
+        thread.stage_is_logged = thread.in_call or local.loop.is_running
         if thread.stage_is_logged:
-            local.track.enter(COMPILE)
+            local.loop.enter(COMPILE)
 
 
 @guarded
@@ -81,7 +81,7 @@ def _end_stage(event: str, seconds: float) -> None:
     if thread.open_stages:
         return
     if thread.stage_is_logged:
-        local.track.leave()
+        local.loop.leave()
     thread.compile_seconds += max(seconds, 0.0)
     if event == _BACKEND:
         thread.compilations += 1
@@ -94,7 +94,7 @@ def compiled(site: Site, function: Any, arguments: Arguments, seconds: float) ->
     source, signature = site.source, _signature(function, site.options, arguments)
     before, source.compiled_for = source.compiled_for, signature
     # Before the loop, one initialiser may well be compiled for each layer.
-    again = before is not None and local.track.armed
+    again = before is not None and local.loop.is_running
     reason = _difference(before, signature) if before else ""
     if not site.has_compiled:
         reason = "it was jitted anew"
@@ -103,7 +103,7 @@ def compiled(site: Site, function: Any, arguments: Arguments, seconds: float) ->
 
 
 def _record(figure: Callable[[], None]) -> None:
-    if local.track.armed:
+    if local.loop.is_running:
         figure()
     else:
         _early.append(figure)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from stepscope._telemetry.objects import forgetful_ref
+from stepscope.instrumentation._internal import forgetful_ref
 from stepscope_instrumentation.jax._functions import Arguments, Variant, is_float
 
 _MAX_CALLS = 2000  # that are followed for a new gradient; enough for any accumulation

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from stepscope._steps import places
-from stepscope_instrumentation.jax._clock import Pace
+from stepscope.instrumentation._internal import locations
+from stepscope_instrumentation.jax._clock import Duration
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _MAX_SOURCES = 4096
@@ -21,7 +21,7 @@ class Variant:
     """The calls of one function that take a gradient, or those that take none."""
 
     takes_gradient: bool
-    pace: Pace = field(default_factory=Pace)
+    duration: Duration = field(default_factory=Duration)
     in_cycle: bool = False  # what it computed has come back to it
     updates: bool = False  # it hands the new weights to a function that takes their gradient
     evaluates: bool = False
@@ -32,7 +32,7 @@ class Variant:
 class Source:
     """A function's code, however often it is wrapped or jitted anew."""
 
-    def __init__(self, place: places.Place) -> None:
+    def __init__(self, place: locations.Location) -> None:
         self.place = place
         self.variants = (Variant(False), Variant(True))
         self.compiled_for: dict[str, tuple[Hashable, ...]] | None = None
@@ -104,7 +104,7 @@ def _mode(arguments: Arguments) -> Hashable:
 
 def _source_of(function: Any) -> Source:
     layers = list(_layers(function))
-    place = places.of_function(layers[-1])
+    place = locations.of_function(layers[-1])
     # `jit(loss)` and `jit(grad(loss))` end in the same code, but are not the same function.
     key = (place, *(getattr(layer, "__code__", type(layer)) for layer in layers))
     if len(_sources) >= _MAX_SOURCES:

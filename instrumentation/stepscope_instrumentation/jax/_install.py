@@ -6,11 +6,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from stepscope._steps import track as tracking
-from stepscope._telemetry import session
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _functions, _jitted, _loop
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Function, runtime
+from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _functions, _jitted, _steps
 from stepscope_instrumentation.jax._threads import thread
 
 _CALLS = "JAX's jitted functions"
@@ -24,7 +22,7 @@ def install(jax: ModuleType, patches: Patches) -> None:
     if not _jitted.at_top_level:
         return
     patches.on_undo(_stop)
-    patches.listen(tracking.on_arm, _loop.withdraw_notes)
+    patches.listen(runtime().listeners.loop_start, _steps.withdraw_notes)
     patches.wrap(jax, "jit", _transformation, _CALLS)
     patches.wrap(jax, "pmap", _transformation, _CALLS)
     patches.wrap(jax, "stages.Traced.lower", _ahead_of_time.next_stage, _AHEAD)
@@ -41,7 +39,7 @@ def install(jax: ModuleType, patches: Patches) -> None:
 
 def _stop() -> None:
     _jitted.at_top_level = None
-    _loop.stop()
+    _steps.stop()
     _functions.forget()
 
 
@@ -61,7 +59,7 @@ def _transformation(original: Function) -> Function:
 def _watched(jitted: Any, function: Any, options: dict[str, Any]) -> _jitted.Jitted | None:
     if not _jitted.at_top_level or str(getattr(function, "__module__", "")).startswith("jax."):
         return None
-    session.prepare()
+    runtime().prepare()
     return _jitted.Jitted(jitted, _functions.Site(function, options))
 
 
@@ -75,7 +73,7 @@ def _compiled_call(original: Function) -> Function:
 
 
 def _backward_pass(original: Function) -> Function:
-    count_gradient = guarded(lambda: _loop.current().count_gradient())
+    count_gradient = guarded(lambda: _steps.current().count_gradient())
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if thread.in_backward_pass:

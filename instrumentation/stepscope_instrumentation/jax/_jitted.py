@@ -4,9 +4,9 @@ import operator
 from types import MethodType
 from typing import Any
 
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function
-from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _loop
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import Function
+from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _steps
 from stepscope_instrumentation.jax._functions import Arguments, Site, Variant
 from stepscope_instrumentation.jax._threads import thread
 
@@ -61,8 +61,8 @@ def call(
     arguments = (args, kwargs)
     if thread.in_call or not at_top_level():
         return _traced(site, run, arguments)
-    loop = _loop.current()
-    if not (expected := loop.before(site, arguments)):
+    finder = _steps.current()
+    if not (expected := finder.before(site, arguments)):
         return run(*args, **kwargs)
     passes, compilations = thread.backward_passes, thread.compilations
     called, seconds = expected, thread.compile_seconds
@@ -72,13 +72,13 @@ def call(
         seconds = thread.compile_seconds - seconds
         if seconds or thread.backward_passes != passes:
             called = _learn(site, arguments, thread.backward_passes != passes) or expected
-        loop.returned(site, expected, called, result)
+        finder.returned(site, expected, called, result)
     finally:
         thread.in_call = False
-        loop.track.leave()
+        finder.loop.leave()
     if thread.compilations != compilations:
         _compiled(site, function, arguments, seconds)
-    loop.after(called, result, bool(seconds))
+    finder.after(called, result, bool(seconds))
     return result
 
 

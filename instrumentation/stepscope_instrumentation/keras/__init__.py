@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 
 __all__ = ["KerasInstrumentor"]
 
 
 class KerasInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"keras": "3.8"}
-    _hooks: ClassVar = {"keras": f"{__name__}._install"}
+    oldest_versions: ClassVar = {"keras": "3.8"}
+    hooks: ClassVar = {"keras": f"{__name__}._install"}

@@ -6,15 +6,12 @@ from typing import Any
 
 import keras
 
-from stepscope import _names as names
-from stepscope._steps import loaders
-from stepscope._steps.activities import Activity
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import Activity, loader_for, local, names
 
 # These log their own fetches, under their own settings. What Keras adds is waiting for data too.
 _SELF_REPORTING = ("TorchDataLoaderAdapter", "TFDatasetAdapter")
-_AROUND_LOADER = Activity(names.DATA, absorbs=True)
+_AROUND_LOADER = Activity(names.DATA, opaque=True)
 _KINDS = {"ArrayDataAdapter": "arrays", "GeneratorDataAdapter": "generator"}
 
 
@@ -42,29 +39,22 @@ class Batches:
         if type(adapter).__name__ in _SELF_REPORTING:
             self._open = self._fetch = _AROUND_LOADER
         else:
-            loader = loaders.loader_for(adapter, _kind(adapter))
+            loader = loader_for(adapter, _kind(adapter))
             self._open, self._fetch = loader.open, loader.fetch
 
     def __iter__(self) -> "Batches":
         if self._iterator is None:
-            track = local.track
-            track.enter(self._open)
+            loop = local.loop
+            loop.enter(self._open)
             try:
                 self._iterator = iter(self._source)
             finally:
-                track.leave()
+                loop.leave()
         return self
 
     def __next__(self) -> Any:
         iterator = self._iterator if self._iterator is not None else iter(self)._iterator
-        track, size = local.track, None
-        track.enter(self._fetch, self._fetch)
-        try:
-            batch = next(iterator)  # type: ignore[arg-type]
-            size = self._measure(batch) or (0, 0)
-            return batch
-        finally:
-            track.leave(size)
+        return local.loop.fetch(self._fetch, self._fetch, self._measure, next, iterator)
 
     @guarded
     def _measure(self, fetched: Any) -> tuple[int, int]:

@@ -4,12 +4,8 @@ from typing import Any
 
 import keras
 
-from stepscope._steps.activities import COMPUTE, OPTIMIZER, Authority, Mark
-from stepscope._steps.compilations import leave_note
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Patches
-from stepscope_instrumentation._timing import timed
+from stepscope.instrumentation import COMPUTE, OPTIMIZER, Patches, guarded, leave_note, timed
+from stepscope.instrumentation._internal import Authority, Mark, local
 from stepscope_instrumentation.keras._batches import Tally
 
 _FETCH_IN_GRAPH = (
@@ -24,7 +20,7 @@ _NO_DEVICE_TIME = (
 class Fit:
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.track = local.track
+        self.loop = local.loop
         self.tally = Tally()
         self.epochs: Any = None  # the EpochIterator of the training data
         self.is_aside = False  # in `evaluate` or `predict`
@@ -35,8 +31,15 @@ class Fit:
         self._accumulation = 1
 
     @guarded
+    def choose_loop(self) -> None:
+        """Each model has a loop, which goes on when the model is fitted again."""
+        if not self.loop.trials.knows(self.model):
+            self.loop.start_anew()
+        self.loop.trials.note_update(self.model)
+
+    @guarded
     def begin_training(self) -> None:
-        self.track.setting_up()
+        self.loop.setting_up()
         model, optimizer = self.model, self.model.optimizer
         self._accumulation = getattr(_inner(optimizer), "gradient_accumulation_steps", None) or 1
         if self._in_graph and model.steps_per_execution > 1:
@@ -50,19 +53,19 @@ class Fit:
 
     def begin_epoch(self) -> None:
         self.tally.take()  # Keras has looked at a batch to build the model
-        self.track.arm()
+        self.loop.start()
 
     def begin_batch(self) -> None:
         self.stop_computing()
-        self.track.begin_step(Authority.FRAMEWORK)
-        self.track.enter(COMPUTE)
+        self.loop.begin_step(Authority.FRAMEWORK)
+        self.loop.enter(COMPUTE)
         self._computing = True
 
     def stop_computing(self) -> None:
         """A batch that finds the data at an end, or that fails, has no end of its own."""
         if self._computing:
             self._computing = False
-            self.track.leave()
+            self.loop.leave()
 
     @guarded
     def end_batch(self) -> None:
@@ -72,18 +75,18 @@ class Fit:
             self._batches + (batches or self._batches_in_graph()), self._accumulation
         )
         if steps:
-            self.track.end_step(Mark(Authority.FRAMEWORK, steps, samples=self._samples or None))
+            self.loop.end_step(Mark(Authority.FRAMEWORK, steps, samples=self._samples or None))
             self._samples = 0
 
     @guarded
     def end(self) -> None:
         self.stop_computing()
         self._patches.undo()
-        track = self.track
-        if track.armed and keras.config.backend() == "jax" and not track.has_clock:
+        loop = self.loop
+        if loop.is_running and keras.config.backend() == "jax" and not loop.has_clock:
             leave_note("Keras device time", _NO_DEVICE_TIME)
-        if not track.in_marked_step:
-            track.end_loop()
+        if not loop.in_marked_step:
+            loop.end()
 
     def _batches_in_graph(self) -> int:
         """An epoch's last group may be short, which Keras's own numbers do not show."""

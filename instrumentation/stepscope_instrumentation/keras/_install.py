@@ -10,11 +10,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from stepscope._steps.activities import CHECKPOINT, EVALUATION
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation._timing import timed
+from stepscope.instrumentation import CHECKPOINT, EVALUATION, Patches, guarded, timed
+from stepscope.instrumentation._internal import Function, local
 from stepscope_instrumentation.keras._batches import Batches, Tally
 from stepscope_instrumentation.keras._fit import Fit
 
@@ -68,11 +65,12 @@ def _fit(original: Function) -> Function:
     begin = guarded(Fit)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        local.track.setting_up()
+        local.loop.setting_up()
         outer, fit = _thread.fit, args and begin(args[0])
         # A model that is fitted by another's callback, such as a probe, makes no steps.
         if outer or not fit:
             return _aside(original)(*args, **kwargs)
+        fit.choose_loop()
         _thread.fit = fit
         try:
             return original(*args, **kwargs)

@@ -2,15 +2,15 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 
 __all__ = ["LightningInstrumentor"]
 
 
 class LightningInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"lightning": "2.2", "pytorch_lightning": "2.2"}
+    oldest_versions: ClassVar = {"lightning": "2.2", "pytorch_lightning": "2.2"}
     # Two copies of the same code, which share no class.
-    _hooks: ClassVar = {
+    hooks: ClassVar = {
         "lightning.pytorch": f"{__name__}._loops",
         "pytorch_lightning": f"{__name__}._loops",
     }

@@ -5,19 +5,18 @@ from typing import Any
 
 import torch
 
-from stepscope import _names as names
-from stepscope._steps.activities import (
+from stepscope.instrumentation import EVALUATION, FORWARD, Patches, guarded
+from stepscope.instrumentation._internal import (
     COMMUNICATION,
-    EVALUATION,
-    FORWARD,
     MARKED,
     Activity,
     Authority,
+    Function,
+    Loop,
     Mark,
+    local,
+    names,
 )
-from stepscope._steps.track import Track, local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
 from stepscope_instrumentation.torch import _frames, _optimizers
 from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
 from stepscope_instrumentation.torch._portable import portable
@@ -27,7 +26,7 @@ _CHECKPOINTS = "the whole of a Lightning checkpoint"
 _VALIDATION = "the whole of Lightning's validation"
 _CALLBACKS = "a Lightning callback inside the optimizer"
 
-_FETCH = Activity(names.DATA, absorbs=True)  # from any iterable, not only a DataLoader
+_FETCH = Activity(names.DATA, opaque=True)  # from any iterable, not only a DataLoader
 _CALLBACK = Activity(names.OTHER)
 _SAVING = MARKED[names.CHECKPOINT]  # also from inside validation, where `ModelCheckpoint` saves
 # The hooks that run inside `optimizer.step`, or inside a manual `training_step`.
@@ -67,43 +66,43 @@ def _fit(original: Function) -> Function:
     """This loop starts after the sanity check, and in each process that a strategy launches."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        track = local.track
-        track.setting_up()
-        track.arm()
+        loop = local.loop
+        loop.setting_up()
+        loop.start()
         try:
             return original(*args, **kwargs)
         finally:
-            track.end_loop()
+            loop.end()
 
     return call
 
 
 def _batch(original: Function) -> Function:
-    def call(loop: Any, *args: Any, **kwargs: Any) -> Any:
-        track, before = local.track, _progress(loop)
+    def call(batches: Any, *args: Any, **kwargs: Any) -> Any:
+        loop, before = local.loop, _progress(batches)
         if not before:
-            return original(loop, *args, **kwargs)
-        track.begin_step(Authority.FRAMEWORK)
-        result = original(loop, *args, **kwargs)
-        _end_if_updated(track, loop, *before)
+            return original(batches, *args, **kwargs)
+        loop.begin_step(Authority.FRAMEWORK)
+        result = original(batches, *args, **kwargs)
+        _end_if_updated(loop, batches, *before)
         return result
 
     return call
 
 
 @guarded
-def _progress(loop: Any) -> tuple[int, int]:
-    return loop.trainer.global_step, _optimizers.updates.ended
+def _progress(batches: Any) -> tuple[int, int]:
+    return batches.trainer.global_step, _optimizers.updates.ended
 
 
 @guarded
-def _end_if_updated(track: Track, loop: Any, number_before: int, updates_before: int) -> None:
-    number, module = loop.trainer.global_step, loop.trainer.lightning_module
+def _end_if_updated(loop: Loop, batches: Any, number_before: int, updates_before: int) -> None:
+    number, module = batches.trainer.global_step, batches.trainer.lightning_module
     if number != number_before:
-        track.end_step(Mark(Authority.FRAMEWORK, number=number))
+        loop.end_step(Mark(Authority.FRAMEWORK, number=number))
     elif _optimizers.updates.ended != updates_before and not module.automatic_optimization:
         # `global_step` stands still for an optimizer that Lightning has not wrapped.
-        track.end_step(Mark(Authority.FRAMEWORK))
+        loop.end_step(Mark(Authority.FRAMEWORK))
 
 
 def _hook(original: Function) -> Function:
@@ -111,11 +110,11 @@ def _hook(original: Function) -> Function:
     def call(trainer: Any, hook_name: str, *args: Any, **kwargs: Any) -> Any:
         if hook_name not in _ENCLOSED_HOOKS or is_tracing():
             return original(trainer, hook_name, *args, **kwargs)
-        track = local.track
-        track.enter(_CALLBACK)
+        loop = local.loop
+        loop.enter(_CALLBACK)
         try:
             return original(trainer, hook_name, *args, **kwargs)
         finally:
-            track.leave()
+            loop.leave()
 
     return call

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from stepscope import _names as names
-from stepscope._steps.scopes import open_scope
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches
+from stepscope.instrumentation._internal import Function, names, open_scope
 
 # None of these calls another, so no run is counted twice.
 _RUNNERS = {

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stepscope._errors import InputError
 from stepscope_instrumentation.litert._library import (
     Library,
     LibraryError,
@@ -25,12 +24,16 @@ _WARMUP_RUNS = 2
 _LAST_EVENT = "LiteRT::Run[Buffer sync]"  # a full profiler drops the later events
 
 
+class CannotProfile(Exception):
+    """Its message names the cause."""
+
+
 def main(answer: str, path: str, runs: str, signature: str) -> None:
     with open(answer, "w", encoding="utf-8") as lines:
         try:
             for record in _replay(path, int(runs), signature):
                 print(json.dumps(record), file=lines)
-        except InputError as error:
+        except CannotProfile as error:
             print(json.dumps({"error": str(error)}), file=lines)
 
 
@@ -39,10 +42,10 @@ def _replay(path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
     try:
         model = Model(library, path)
     except LibraryError as error:
-        raise InputError(f"LiteRT cannot load it, so it is probably damaged ({error})") from None
+        raise CannotProfile(f"LiteRT cannot load it, so it is probably damaged ({error})") from None
     keys = model.signature_keys()
     if signature and signature not in keys:
-        raise InputError(f"it has no signature {signature!r}, only {', '.join(keys)}")
+        raise CannotProfile(f"it has no signature {signature!r}, only {', '.join(keys)}")
     index = keys.index(signature) if signature else 0
     try:
         yield {"outputs": model.operator_outputs(), "signatures": keys, "signature": keys[index]}
@@ -55,10 +58,10 @@ def _replay(path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
                 for e in profiled.run()
             ]
             if events[-1][0] != _LAST_EVENT:
-                raise InputError(f"a run has more than the profiler's {len(events):,} events")
+                raise CannotProfile(f"a run has more than the profiler's {len(events):,} events")
             yield {"events": events}
     except LibraryError as error:
-        raise InputError(
+        raise CannotProfile(
             "LiteRT cannot run it on the CPU with inputs of zeros; it may need a custom operator, "
             f"or have an output whose size depends on the data ({error})"
         ) from None
@@ -68,11 +71,11 @@ def _checked_library() -> Library:
     try:
         import ai_edge_litert
     except ImportError:
-        raise InputError(f"LiteRT is not installed: {_INSTALL}") from None
+        raise CannotProfile(f"LiteRT is not installed: {_INSTALL}") from None
     if (version := getattr(ai_edge_litert, "__version__", "")) != CHECKED_VERSION:
-        raise InputError(f"the profiler of LiteRT {version} has not been checked: {_INSTALL}")
+        raise CannotProfile(f"the profiler of LiteRT {version} has not been checked: {_INSTALL}")
     if sys.platform != "linux":
-        raise InputError("LiteRT's profiler has been checked only on Linux")
+        raise CannotProfile("LiteRT's profiler has been checked only on Linux")
     return Library(str(Path(ai_edge_litert.__file__).with_name("libLiteRt.so")))
 
 

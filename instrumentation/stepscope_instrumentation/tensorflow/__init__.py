@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 from stepscope_instrumentation.tensorflow._stats import attach_stats
 
 __all__ = ["TensorFlowInstrumentor", "attach_stats"]
 
 
 class TensorFlowInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"tensorflow": "2.16", "keras": "3.0"}
-    _hooks: ClassVar = {"tensorflow": f"{__name__}._install", "keras": f"{__name__}._keras"}
+    oldest_versions: ClassVar = {"tensorflow": "2.16", "keras": "3.0"}
+    hooks: ClassVar = {"tensorflow": f"{__name__}._install", "keras": f"{__name__}._keras"}

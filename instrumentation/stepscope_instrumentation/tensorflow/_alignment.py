@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stepscope._steps.places import Place
+from stepscope.instrumentation._internal import Location
 from stepscope_instrumentation.tensorflow._declared import Declared, kind_of
 
 _SAME = {"FromTensor": "Tensor"}
@@ -67,7 +67,7 @@ def _among_maps(last: Declared, running: int) -> Declared:
     # Any of them may be in any node, so each node is named after them all.
     known = [stage.function for stage in reversed(working) if stage.function]
     names = " + ".join(place.function for place in known)
-    fused = Place(names, known[0].file, known[0].line) if known else None
+    fused = Location(names, known[0].file, known[0].line) if known else None
     earlier = row[-1].inputs
     for stage in reversed(row[:running]):
         earlier = [replace(stage, function=fused, inputs=earlier, is_identity=False)]

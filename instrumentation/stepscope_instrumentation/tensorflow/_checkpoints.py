@@ -6,9 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import python as internals
 
-from stepscope._steps.activities import CHECKPOINT
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation._timing import timed
+from stepscope.instrumentation import CHECKPOINT, Patches, timed
+from stepscope.instrumentation._internal import Function
 
 _PART = "saving in TensorFlow"
 

@@ -11,9 +11,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import python as internals
 
-from stepscope._steps.places import Place
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Function, Location
 from stepscope_instrumentation.tensorflow import _graphs, _stats
 
 _VARIANT = re.compile(r"^_?(Parallel|Forever|Finite|Infinite|Memory|File)?|(Dataset)?(V\d)?$")
@@ -26,7 +25,7 @@ class Declared:
     kind: str
     number: int
     inputs: list["Declared"]
-    function: Place | None
+    function: Location | None
     is_identity: bool  # a map that TensorFlow removes
     sinks: tuple[_stats.Sink, ...]
 
@@ -72,7 +71,7 @@ def is_small(dataset: Any) -> bool:
     return True
 
 
-def _function_in(wrapper: Any) -> Place | None:
+def _function_in(wrapper: Any) -> Location | None:
     """A function that hands its work to one Python function is only glue."""
     outer = _graphs.place_of(wrapper._func)
     contents = _graphs.contents.get(wrapper.function.graph)

@@ -8,13 +8,17 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import python as internals
 
-from stepscope import _names as names
-from stepscope import runtime_metrics
-from stepscope._steps.activities import COMPILE, COMPUTE, Activity, Role
-from stepscope._steps.track import Track, local
-from stepscope._telemetry import session
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import COMPILE, COMPUTE, Patches, guarded
+from stepscope.instrumentation._internal import (
+    Activity,
+    Function,
+    Loop,
+    Role,
+    local,
+    names,
+    runtime,
+    runtime_metrics,
+)
 from stepscope_instrumentation.tensorflow import _graphs, _retracing, _updates
 from stepscope_instrumentation.tensorflow._updates import inside
 
@@ -60,18 +64,18 @@ def _call(original: Function) -> Function:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _thread.call or not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return original(self, *args, **kwargs)
-        track, current = local.track, _Call(self)
+        loop, current = local.loop, _Call(self)
         own_phase = not (inside.tapes or inside.model or inside.update)
         if own_phase:
-            track.enter(COMPUTE)
+            loop.enter(COMPUTE)
         _thread.call = current
         try:
             result = original(self, *args, **kwargs)
         finally:
             _thread.call = None
             if own_phase:
-                track.leave()
-        _finish(track, current)
+                loop.leave()
+        _finish(loop, current)
         return result
 
     return call
@@ -86,23 +90,23 @@ def _run(original: Function) -> Function:
             return original(self, *args, **kwargs)
         if not current or _thread.tracing:
             return original(self, *args, **kwargs)
-        track = local.track
+        loop = local.loop
         trains = contents and (contents.gradients or contents.optimizers)
         if trains:
-            _updates.expect_steps(track)
+            _updates.expect_steps(loop)
         own_phase = not (inside.tapes or inside.model or inside.update)
         if own_phase:
-            track.enter(_TRAINING if trains else _INFERRING)
+            loop.enter(_TRAINING if trains else _INFERRING)
         start = perf_counter()
         try:
             result = original(self, *args, **kwargs)
             current.running, current.ran = perf_counter() - start, contents
             if current.tracing:
-                _note_first_run(track, current)
+                _note_first_run(loop, current)
             return result
         finally:
             if own_phase:
-                track.leave()
+                loop.leave()
 
     return call
 
@@ -111,14 +115,14 @@ def _trace(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if _thread.tracing:
             return original(*args, **kwargs)
-        track, start = local.track, perf_counter()
-        track.enter(COMPILE)
+        loop, start = local.loop, perf_counter()
+        loop.enter(COMPILE)
         _thread.tracing = True
         try:
             traced = original(*args, **kwargs)
         finally:
             _thread.tracing = False
-            track.leave()
+            loop.leave()
         _note_trace(traced, perf_counter() - start)
         return traced
 
@@ -131,26 +135,26 @@ def _note_trace(traced: Any, seconds: float) -> None:
         current.tracing += seconds
         if current.signature is None:
             current.signature = traced.function_type
-        if session.started or _updates.alive:  # or merely using TensorFlow would start a run
+        if runtime().started or _updates.alive:  # or merely using TensorFlow would start a run
             runtime_metrics.update_graph_build_time(round(seconds * 1e6))
 
 
 @guarded
-def _note_first_run(track: Track, current: _Call) -> None:
+def _note_first_run(loop: Loop, current: _Call) -> None:
     """A new graph is optimized inside its first run, where only an estimate can part the two."""
     usual = _retracing.usual_run(current.function)
     current.optimizing = (
         min(current.running, current.tracing) if usual is None else max(current.running - usual, 0)
     )
-    track.backdate(COMPILE, current.optimizing)
+    loop.backdate(COMPILE, current.optimizing)
 
 
 @guarded
-def _finish(track: Track, call: _Call) -> None:
+def _finish(loop: Loop, call: _Call) -> None:
     if call.tracing:
         _retracing.note_traced(call.function, call.signature, call.tracing + call.optimizing)
     else:
         _retracing.note_run(call.function, call.running)
     if call.ran and not inside.update:
         for key in call.ran.optimizers:
-            _updates.leave(track, _updates.enter(track, key))
+            _updates.leave(loop, key, _updates.enter(loop, key))

@@ -8,16 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepscope._steps import places
-from stepscope._steps.places import Place
-from stepscope._telemetry.guard import guarded
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import Location, locations
 
 
 @dataclass
 class Contents:
     gradients: bool = False
     optimizers: dict[int, None] = field(default_factory=dict)  # ids, in the order of their updates
-    python_functions: set[Place] = field(default_factory=set)
+    python_functions: set[Location] = field(default_factory=set)
 
 
 # By graph and not by thread, because a strategy traces each replica on a thread of its own.
@@ -40,9 +39,9 @@ def _open_graphs() -> Iterator[Any]:
         graph = getattr(graph, "outer_graph", None)
 
 
-def place_of(function: Any) -> Place | None:
+def place_of(function: Any) -> Location | None:
     """None for a function of TensorFlow's own."""
     function = inspect.unwrap(getattr(function, "python_function", function))
     if (getattr(function, "__module__", None) or "").startswith("tensorflow."):
         return None
-    return places.of_function(function)
+    return locations.of_function(function)

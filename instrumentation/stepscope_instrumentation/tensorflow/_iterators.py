@@ -9,14 +9,16 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import python as internals
 
-from stepscope import _names as names
-from stepscope._observers import observer_factories
-from stepscope._steps import iterators, loaders
-from stepscope._steps.compilations import leave_note
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import Notes
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded, leave_note
+from stepscope.instrumentation._internal import (
+    NO_BATCH,
+    Function,
+    Notes,
+    loader_for,
+    local,
+    names,
+    runtime,
+)
 from stepscope_instrumentation.tensorflow import _native_metrics, _updates
 from stepscope_instrumentation.tensorflow._stages import Pipeline, StageReader
 
@@ -32,12 +34,12 @@ class _Source:
     """A dataset, over all its passes."""
 
     def __init__(self, owner: Any) -> None:
-        self.loader = loaders.loader_for(owner, names.TF_DATA)
+        self.loader = loader_for(owner, names.TF_DATA)
         self.pipeline: Pipeline | None = None
         self.fetches = 0
         self.latest: _Pass | None = None
         if _native_metrics.reading:
-            iterators.exempt(self.loader.name)
+            runtime().loops.fetches.exempt.add(self.loader.name)
 
 
 class _Pass:
@@ -72,7 +74,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
     patches.wrap(internals, f"{_OWNED}.get_next", _fetch(_measure), _PART)
     for method in ("has_value", "get_value"):
         patches.wrap(internals, f"{_OPTIONAL}.{method}", _answering, _PART)
-    patches.listen(observer_factories, lambda: lambda last: read_stages())
+    patches.listen(runtime().listeners.reading, lambda last: read_stages())
 
 
 @guarded
@@ -104,14 +106,14 @@ def _open(original: Function) -> Function:
         begun = _begin_pass(self, dataset) if tf.executing_eagerly() else None
         if not begun:
             return original(self, dataset)
-        track = local.track
-        _updates.expect_steps(track)
-        track.enter(begun.loader.open)
+        loop = local.loop
+        _updates.expect_steps(loop)
+        loop.enter(begun.loader.open)
         try:
             original(self, dataset)
             _watch_stages(begun, dataset)
         finally:
-            track.leave()
+            loop.leave()
 
     return call
 
@@ -126,16 +128,20 @@ def _fetch(measure: Callable[[Any], Size | None]) -> Callable[[Function], Functi
             current = _passes.get(self) or _begin_pass(self)
             if not current:
                 return original(self)
-            track, size = local.track, None
-            track.enter(current.loader.fetch, (current.loader, caller and caller.f_lasti))
-            try:
-                batch = original(self)
-                size = measure(batch)
-                return batch
-            finally:
-                if (size is None or current.is_worth_reading()) and current.stages:
-                    current.stages.read(self)
-                track.leave(size)
+            site, size = (current.loader, caller and caller.f_lasti), NO_BATCH
+
+            def fetch() -> Any:
+                """Reading the stages is part of the wait."""
+                nonlocal size
+                try:
+                    batch = original(self)
+                    size = measure(batch) or (0, 0)
+                    return batch
+                finally:
+                    if (size is NO_BATCH or current.is_worth_reading()) and current.stages:
+                        current.stages.read(self)
+
+            return local.loop.fetch(current.loader.fetch, site, lambda _: size, fetch)
 
         return call
 
@@ -178,7 +184,7 @@ def _unpack(optional: Any) -> Size | None:
     if answers["has_value"]:
         answers["get_value"] = optional.get_value()
     _unpacked.set(optional, answers)
-    return _measure(answers["get_value"]) if "get_value" in answers else None
+    return _measure(answers["get_value"]) if "get_value" in answers else NO_BATCH
 
 
 def _answering(original: Function) -> Function:

@@ -3,9 +3,8 @@
 from types import ModuleType
 from typing import Any
 
-from stepscope._steps.activities import FORWARD, INFERENCE
-from stepscope._steps.track import local
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import FORWARD, Patches
+from stepscope.instrumentation._internal import INFERENCE, Function, local
 from stepscope_instrumentation.tensorflow import _updates
 from stepscope_instrumentation.tensorflow._updates import inside
 
@@ -27,8 +26,7 @@ def install(keras: ModuleType, patches: Patches) -> None:
 def _construct(original: Function) -> Function:
     def call(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        _updates.remember(self)
-        local.track.setting_up()
+        _updates.set_up(self)
 
     return call
 
@@ -47,15 +45,15 @@ def _apply(original: Function) -> Function:
             _updates.remember(optimizer)
         if optimizer is not self:
             _updates.alive.pop(id(self), None)
-        track, eager = local.track, tf.executing_eagerly()
-        updates = eager and _updates.enter(track, id(optimizer))
+        loop, eager = local.loop, tf.executing_eagerly()
+        updates = eager and _updates.enter(loop, id(optimizer))
         inside.update = True
         try:
             return original(self, *args, **kwargs)
         finally:
             inside.update = False
             if eager:
-                _updates.leave(track, updates)
+                _updates.leave(loop, id(optimizer), updates)
             else:
                 add_to_open_graphs(Contents(optimizers={id(optimizer): None}))
 
@@ -68,16 +66,16 @@ def _call_layer(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if inside.model or not args or not tf.executing_eagerly():
             return original(*args, **kwargs)
-        track = local.track
+        loop = local.loop
         if inside.tapes:
-            track.enter(FORWARD, id(args[0]))
+            loop.enter(FORWARD, id(args[0]))
         else:
-            track.enter(INFERENCE, id(args[0]) if kwargs.get("training") is False else None)
+            loop.enter(INFERENCE, id(args[0]) if kwargs.get("training") is False else None)
         inside.model = True
         try:
             return original(*args, **kwargs)
         finally:
             inside.model = False
-            track.leave()
+            loop.leave()
 
     return call

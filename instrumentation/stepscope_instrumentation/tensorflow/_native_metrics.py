@@ -8,10 +8,8 @@ from typing import Any
 
 from tensorflow import python as internals
 
-from stepscope._telemetry import settings, streams
-from stepscope._telemetry.guard import guarded, warn_once
-from stepscope.runtime_metrics._catalog import DEFINITIONS, FAMILIES
-from stepscope_instrumentation._patches import Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import DEFINITIONS, FAMILIES, runtime, settings, warn_once
 from stepscope_instrumentation.tensorflow import _native_registry
 from stepscope_instrumentation.tensorflow._native_registry import Point, Registry
 
@@ -31,7 +29,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
         return
     histogram = tensorflow.compat.v1.HistogramProto
     publish = guarded(_Publisher(registry, histogram).publish)
-    patches.listen(streams.refreshers, publish)
+    patches.listen(runtime().listeners.collection, publish)
     patches.on_undo(_stop)
     patches.on_undo(publish)
     reading = True

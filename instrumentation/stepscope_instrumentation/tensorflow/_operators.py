@@ -9,11 +9,8 @@ from typing import Any
 
 from tensorflow import python as internals
 
-from stepscope._steps import operators
-from stepscope._steps.operators import Operator
-from stepscope._telemetry import clock, settings
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Function, Operator, clock, runtime, settings
 from stepscope_instrumentation.tensorflow import _updates
 
 _PART = "TensorFlow's operator profile"
@@ -30,7 +27,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
     if session:
         profiler = _Profiler(public, session)
         if patches.wrap(session, "start", profiler.give_way, _PART):
-            patches.listen(operators.profilers, profiler)
+            patches.listen(runtime().listeners.profilers, profiler)
             patches.on_undo(profiler.cancel)
 
 

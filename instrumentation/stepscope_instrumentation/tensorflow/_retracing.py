@@ -5,8 +5,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from stepscope._steps import places
-from stepscope._steps.compilations import record_compilation
+from stepscope.instrumentation._internal import locations, record_compilation
 from stepscope_instrumentation.tensorflow._graphs import place_of
 
 
@@ -17,7 +16,7 @@ class _History:
 
 
 _histories: "weakref.WeakKeyDictionary[Any, _History]" = weakref.WeakKeyDictionary()
-_traced_code: set[places.Place] = set()
+_traced_code: set[locations.Location] = set()
 
 
 def usual_run(function: Any) -> float | None:
@@ -55,7 +54,7 @@ def _is_users_plain_function(function: Any) -> bool:
     if not inspect.isfunction(function):
         return False
     code = function.__code__
-    return places.is_users(code) and code.co_varnames[:1] != ("self",)
+    return locations.is_users(code) and code.co_varnames[:1] != ("self",)
 
 
 def _difference(before: Any, after: Any) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stepscope._steps.stages import StageMeter
+from stepscope.instrumentation._internal import StageMeter
 from stepscope_instrumentation.tensorflow._declared import Declared
 
 Sources = list[tuple["Stage", float]]  # inputs, with how many of their elements make one

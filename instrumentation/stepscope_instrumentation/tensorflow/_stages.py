@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepscope._steps.compilations import leave_note
-from stepscope._telemetry.guard import guarded, warn_once
+from stepscope.instrumentation import guarded, leave_note
+from stepscope.instrumentation._internal import warn_once
 from stepscope_instrumentation.tensorflow import _declared
 from stepscope_instrumentation.tensorflow._alignment import READS_INNER_DATASETS, align
 from stepscope_instrumentation.tensorflow._declared import Declared, kind_of

@@ -5,10 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepscope._steps.activities import BACKWARD, FORWARD
-from stepscope._steps.track import local
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation._timing import timed
+from stepscope.instrumentation import BACKWARD, FORWARD, Patches, timed
+from stepscope.instrumentation._internal import Function, local
 from stepscope_instrumentation.tensorflow._graphs import Contents, add_to_open_graphs
 from stepscope_instrumentation.tensorflow._updates import expect_steps, inside
 
@@ -23,9 +21,9 @@ def _enter(original: Function) -> Function:
     def call(self: Any) -> Any:
         result = original(self)
         if tf.executing_eagerly():
-            track = local.track
-            expect_steps(track)
-            track.enter(FORWARD)
+            loop = local.loop
+            expect_steps(loop)
+            loop.enter(FORWARD)
             inside.tapes.add(id(self))
         return result
 
@@ -36,7 +34,7 @@ def _exit(original: Function) -> Function:
     def call(self: Any, *error: Any) -> Any:
         if id(self) in inside.tapes:
             inside.tapes.remove(id(self))
-            local.track.leave()
+            local.loop.leave()
         return original(self, *error)
 
     return call

@@ -5,18 +5,16 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from stepscope._steps import watch  # noqa: F401  (starts with the first step)
-from stepscope._steps.activities import OPTIMIZER, UPDATE
-from stepscope._steps.track import Track
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import fields, forgetful_ref
+from stepscope.instrumentation import OPTIMIZER, guarded
+from stepscope.instrumentation._internal import UPDATE, Loop, Notes, fields, forgetful_ref, local
 
 
 @dataclass
 class _Optimizer:
     reference: "weakref.ref[Any]"
-    calls_an_update: int  # a Keras optimizer can accumulate gradients itself
+    calls_per_update: int  # a Keras optimizer can accumulate gradients itself
     calls: int = 0
+    follows_training: bool = False  # it was made after its thread had updated another
 
 
 class _Open(threading.local):
@@ -31,33 +29,59 @@ class _Open(threading.local):
 
 alive: dict[int, _Optimizer] = {}
 inside = _Open()
+_trained_variables: Notes[bool] = Notes()
 
 
 @guarded
 def remember(optimizer: Any) -> None:
-    alive[id(optimizer)] = _Optimizer(
-        forgetful_ref(optimizer, alive), fields(optimizer).get("gradient_accumulation_steps") or 1
-    )
+    calls_per_update = fields(optimizer).get("gradient_accumulation_steps") or 1
+    alive[id(optimizer)] = _Optimizer(forgetful_ref(optimizer, alive), calls_per_update)
 
 
-def expect_steps(track: Track) -> None:
+@guarded
+def set_up(optimizer: Any) -> None:
+    """Whether it trains another model is known only once it has been given its variables."""
+    remember(optimizer)
+    loop = local.loop
+    if loop.trials.has_updated and loop.is_between_steps():
+        alive[id(optimizer)].follows_training = True
+        loop.end()
+    loop.setting_up()
+
+
+def expect_steps(loop: Loop) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
-    if alive and not track.armed and track.thread is threading.main_thread():
-        track.arm()
+    if alive and not loop.is_running and loop.thread is threading.main_thread():
+        loop.start()
 
 
-def enter(track: Track, key: int) -> bool:
+def enter(loop: Loop, key: int) -> bool:
     """Returns whether this call updates the weights, which `leave` must be told."""
     updates = True
     if optimizer := alive.get(key):
         optimizer.calls += 1
-        updates = optimizer.calls % optimizer.calls_an_update == 0
-    track.enter(UPDATE if updates else OPTIMIZER, key)
+        updates = optimizer.calls % optimizer.calls_per_update == 0
+    loop.enter(UPDATE if updates else OPTIMIZER, key)
     return updates
 
 
-def leave(track: Track, updated: bool) -> None:
+def leave(loop: Loop, key: int, updated: bool) -> None:
+    if key not in loop.trials.optimizers and key in alive:
+        _note_update(loop, alive[key])
     if updated:
-        track.leave_update(len(alive) == 1)
+        loop.leave_update(len(alive) == 1)
     else:
-        track.leave()
+        loop.leave()
+
+
+@guarded
+def _note_update(loop: Loop, known: _Optimizer) -> None:
+    optimizer = known.reference()
+    variables = list(fields(optimizer).get("_trainable_variables", ()))
+    is_new = known.follows_training and not any(map(_trained_variables.get, variables))
+    if is_new:  # those that were made with it, as a GAN's other one is, belong to the same loop
+        for other in list(alive.values()):
+            other.follows_training = False
+    for variable in variables:
+        _trained_variables.set(variable, True)
+    loop.trials.note_update(optimizer, is_new_loop=is_new and bool(variables))

@@ -2,16 +2,16 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 
 __all__ = ["TorchInstrumentor"]
 
 
 class TorchInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"torch": "2.7"}
+    oldest_versions: ClassVar = {"torch": "2.7"}
     # Submodules of `torch` are imported while it is half built, so wait for `torch` itself.
     # It does not import its compiler, which takes a second.
-    _hooks: ClassVar = {
+    hooks: ClassVar = {
         "torch": f"{__name__}._install",
         "torch._dynamo": f"{__name__}._compiler",
     }

@@ -1,30 +1,33 @@
 """The size of a batch. No method of the batch runs, since one may compute or draw numbers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor, strided
 
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import fields
+from stepscope.instrumentation import guarded
+from stepscope.instrumentation._internal import fields
 from stepscope_instrumentation.torch._frames import unobserved
 
 
-@guarded
-def measure(batch: Any, batch_size: int | None) -> tuple[int, int]:
-    """The samples in a batch, and the bytes of the tensors at its top level."""
-    size, shape = 0, None
-    with unobserved():
-        for part in batch if type(batch) is list else _parts(batch):
-            if type(part) is Tensor and part.layout is strided and not part.is_nested:
-                size += part.nbytes
-                shape = part.shape if shape is None else shape
-    if not shape:
-        return batch_size or 0, size
-    # Fewer than a whole batch, unless the batch is the second dimension.
-    if batch_size and (shape[0] >= batch_size or shape[1:2] == (batch_size,)):
-        return batch_size, size
-    return shape[0], size
+def measuring(batch_size: int | None) -> Callable[[Any], tuple[int, int] | None]:
+    @guarded
+    def measure(batch: Any) -> tuple[int, int]:
+        """The samples in a batch, and the bytes of the tensors at its top level."""
+        size, shape, kind = 0, None, type(batch)
+        with unobserved():
+            for part in batch if kind is list else (batch,) if kind is Tensor else _parts(batch):
+                if type(part) is Tensor and part.layout is strided and not part.is_nested:
+                    size += part.nbytes
+                    shape = part.shape if shape is None else shape
+        if not shape:
+            return batch_size or 0, size
+        # Fewer than a whole batch, unless the batch is the second dimension.
+        if batch_size and (shape[0] >= batch_size or shape[1:2] == (batch_size,)):
+            return batch_size, size
+        return shape[0], size
+
+    return measure
 
 
 def _parts(batch: Any) -> Iterable[Any]:

@@ -7,12 +7,17 @@ from typing import Any
 
 import torch
 
-from stepscope import _names as names
-from stepscope._steps.activities import UPDATE, Activity, Role
-from stepscope._steps.track import Track, local
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import fields
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import (
+    UPDATE,
+    Activity,
+    Function,
+    Loop,
+    Role,
+    fields,
+    local,
+    names,
+)
 from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._frames import is_tracing, unobserved
 
@@ -42,18 +47,18 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
 
 def _enter(patches: Patches) -> Callable[[], object]:
     """Returns what Dynamo is to call afterwards."""
-    track = local.track
-    if not patches.active or track.in_forward:
+    loop = local.loop
+    if not patches.active or loop.in_forward:
         return lambda: None
     before, hooked = _versions(), _optimizers.updates.ended
-    track.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])
-    return functools.partial(_leave, track, before, hooked)
+    loop.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])
+    return functools.partial(_leave, loop, before, hooked)
 
 
-def _leave(track: Track, before: Versions | None, hooked: int) -> None:
-    track.leave()
+def _leave(loop: Loop, before: Versions | None, hooked: int) -> None:
+    loop.leave()
     if before and _optimizers.updates.ended == hooked:
-        _note_updates(track, before)
+        _note_updates(loop, before)
 
 
 @guarded
@@ -70,9 +75,11 @@ def _versions() -> Versions:
 
 
 @guarded
-def _note_updates(track: Track, before: Versions) -> None:
+def _note_updates(loop: Loop, before: Versions) -> None:
     for key, versions in (_versions() or {}).items():
         if versions != before.get(key, versions):
             _optimizers.updates.ended += 1
-            track.enter(UPDATE, key)
-            track.leave_update(len(_optimizers.alive) == 1)
+            if key not in loop.trials.optimizers:
+                loop.trials.note_update(_optimizers.alive[key]())
+            loop.enter(UPDATE, key)
+            loop.leave_update(len(_optimizers.alive) == 1)

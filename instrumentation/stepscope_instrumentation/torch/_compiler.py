@@ -5,14 +5,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from stepscope import runtime_metrics
-from stepscope._steps import places
-from stepscope._steps.activities import COMPILE
-from stepscope._steps.compilations import record_compilation
-from stepscope._steps.track import local
-from stepscope._telemetry import streams
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import COMPILE, Patches, guarded
+from stepscope.instrumentation._internal import (
+    Function,
+    local,
+    locations,
+    record_compilation,
+    runtime,
+    runtime_metrics,
+)
 from stepscope_instrumentation.torch import _compiled
 
 _PART = "compilation"
@@ -31,21 +32,21 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
     def starting(original: Function) -> Function:
         def call(*args: Any) -> None:
             publish()  # Dynamo remembers only its last few
-            local.track.enter(COMPILE)
+            local.loop.enter(COMPILE)
             original(*args)
 
         return call
 
     def ending(original: Function) -> Function:
         def call(*args: Any) -> None:
-            local.track.leave()
+            local.loop.leave()
             original(*args)
 
         return call
 
     if patches.wrap(dynamo, f"{_HANDLER}.run_start_callbacks", starting, _PART):
         patches.wrap(dynamo, f"{_HANDLER}.run_end_callbacks", ending, _PART)
-        patches.listen(streams.refreshers, publish)
+        patches.listen(runtime().listeners.collection, publish)
         patches.on_undo(publish)
 
 
@@ -55,7 +56,7 @@ class _Compilations:
         self._published = history()
 
     def publish(self) -> None:
-        with streams.LOCK:
+        with runtime().lock:
             seen, self._published = self._published, self._history()
             known = set(map(id, seen))
             for entry in self._published:
@@ -66,7 +67,9 @@ class _Compilations:
 def _record(entry: Any) -> None:
     # A graph break continues in a made-up function named after the user's.
     name = re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", entry.co_name)
-    function = places.Place(name, places.short_path(entry.co_filename), entry.co_firstlineno)
+    function = locations.Location(
+        name, locations.short_path(entry.co_filename), entry.co_firstlineno
+    )
     again = bool(entry.recompile_reason)
     reason = _without_values(entry.recompile_reason or "")
     record_compilation(function, (entry.duration_us or 0) / 1e6, again, reason)

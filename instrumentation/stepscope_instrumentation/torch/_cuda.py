@@ -8,17 +8,11 @@ from typing import Any
 
 import torch
 
-from stepscope import _names as names
-from stepscope._metrics import own
-from stepscope._observers import observer_factories
-from stepscope._steps import track as tracking
-from stepscope._steps.track import Track, local, recorder
-from stepscope._telemetry import session, settings
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Loop, local, names, runtime, settings
 
 # Device time is only ever pulled forward to the host's, so it must not be the faster clock.
-_SECONDS_A_MILLISECOND = 0.9999e-3
+_SECONDS_PER_MILLISECOND = 0.9999e-3
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
@@ -29,11 +23,11 @@ def install(torch: ModuleType, patches: Patches) -> None:
         # Only a device that the job itself has opened.
         if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
             gauges.attach(torch.cuda.current_device())
-            if not local.track.has_clock and settings.DEVICE_TIMING.get():
-                local.track.use_clock(CudaClock(torch.cuda))
+            if not local.loop.has_clock and settings.DEVICE_TIMING.get():
+                local.loop.use_clock(CudaClock(torch.cuda))
 
-    patches.listen(tracking.on_arm, find_device)
-    patches.listen(observer_factories, lambda: gauges.record)
+    patches.listen(runtime().listeners.loop_start, find_device)
+    patches.listen(runtime().listeners.reading, gauges.record)
 
 
 class CudaClock:
@@ -66,7 +60,7 @@ class CudaClock:
             at = marked_at
             if self._last:
                 previous, previous_at = self._last
-                at = max(at, previous_at + previous.elapsed_time(mark) * _SECONDS_A_MILLISECOND)
+                at = max(at, previous_at + previous.elapsed_time(mark) * _SECONDS_PER_MILLISECOND)
                 self._spare.append(previous)
         except RuntimeError:  # the job's own CUDA error, which it will meet for itself
             return marked_at
@@ -83,19 +77,23 @@ class _Gauges:
         if self._device is None:
             self._device = device
             limit = torch.cuda.get_device_properties(device).total_memory
-            own.gauge(names.DEVICE_MEMORY_LIMIT).set(limit)
+            runtime().metrics.gauge(names.DEVICE_MEMORY_LIMIT).set(limit)
             if importlib.util.find_spec("pynvml"):
                 self._utilization = torch.cuda.utilization
 
     def record(self, last: bool) -> None:
         if self._device is not None:
-            own.gauge(names.DEVICE_MEMORY).set(torch.cuda.memory_reserved(self._device))
+            runtime().metrics.gauge(names.DEVICE_MEMORY).set(
+                torch.cuda.memory_reserved(self._device)
+            )
             if self._utilization and not last:
-                own.gauge(names.DEVICE_UTILIZATION).set(self._utilization(self._device) / 100)
+                runtime().metrics.gauge(names.DEVICE_UTILIZATION).set(
+                    self._utilization(self._device) / 100
+                )
 
 
 @guarded
-def out_of_memory(track: Track) -> None:
-    session.start()
-    track.fold(impatient=True, then=lambda timeline: timeline.close_pending_step())
-    own.gauge(names.OUT_OF_MEMORY_STEP).set(recorder.publisher.number + 1)
+def out_of_memory(loop: Loop) -> None:
+    runtime().start()
+    loop.aggregate(impatient=True, then=lambda detector: detector.close_pending_step())
+    loop.metrics.gauge(names.OUT_OF_MEMORY_STEP).set(loop.publisher.number + 1)

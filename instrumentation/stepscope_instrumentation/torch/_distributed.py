@@ -7,12 +7,8 @@ from typing import Any
 
 import torch
 
-from stepscope._steps import track as tracking
-from stepscope._steps.activities import COMMUNICATION
-from stepscope._steps.track import Track
-from stepscope._telemetry import identity
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import COMMUNICATION, Function, Loop, runtime
 from stepscope_instrumentation.torch._frames import bookkeeping, timed, unobserved
 
 _PART = "communication"
@@ -36,7 +32,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
         global has_peers
         if not has_peers and torch.distributed.is_initialized():
             size = torch.distributed.get_world_size()
-            identity.set_rank(torch.distributed.get_rank(), size)
+            runtime().identity.set_rank(torch.distributed.get_rank(), size)
             if size > 1 and patches.find(torch, "autograd.Variable._execution_engine", _PART):
                 has_peers = True
                 for path in _WAITS:
@@ -52,11 +48,13 @@ def install(torch: ModuleType, patches: Patches) -> None:
 
     find_rank()
     patches.wrap(torch, "distributed.init_process_group", joining, "the rank")
-    patches.listen(tracking.on_arm, find_rank)  # for a group that was made another way
+    patches.listen(
+        runtime().listeners.loop_start, find_rank
+    )  # for a group that was made another way
 
 
 @guarded
-def watch_gradients(track: Track, outputs: Any) -> Callable[[], None] | None:
+def watch_gradients(loop: Loop, outputs: Any) -> Callable[[], None] | None:
     """From the last gradient to the end of the backward pass, a rank waits for all-reduce.
 
     DDP and FSDP wait in a callback that they queue with the engine. Ours is queued before any
@@ -72,7 +70,7 @@ def watch_gradients(track: Track, outputs: Any) -> Callable[[], None] | None:
     def gradients_done() -> None:
         nonlocal waiting
         waiting = True
-        track.enter(COMMUNICATION)
+        loop.enter(COMMUNICATION)
 
     def queue(_: Any) -> None:
         torch.autograd.Variable._execution_engine.queue_callback(gradients_done)
@@ -80,7 +78,7 @@ def watch_gradients(track: Track, outputs: Any) -> Callable[[], None] | None:
     def finish() -> None:
         handle.remove()
         if waiting:
-            track.leave()
+            loop.leave()
 
     bookkeeping(gradients_done, queue, finish)
     handle = node.register_prehook(queue)

@@ -7,10 +7,8 @@ from typing import Any
 
 import torch
 
-from stepscope._steps.activities import Activity
-from stepscope._steps.track import Track, local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Activity, Function, Loop, local
 
 # True only in code that Dynamo is tracing. A wrapper must then do nothing but pass the call on.
 is_tracing: Callable[[], bool] = torch.compiler.is_dynamo_compiling
@@ -22,7 +20,9 @@ def can_hide(torch: ModuleType, patches: Patches) -> bool:
     needed = ("set_code_exec_strategy", "_FrameExecStrategy", "_FrameAction")
     if not all(patches.find(torch, f"_C._dynamo.eval_frame.{name}", "PyTorch") for name in needed):
         return False
-    bookkeeping(Track.enter, Track.leave, Track.leave_update, Track.setting_up)
+    bookkeeping(Loop.enter, Loop.leave, Loop.leave_update, Loop.setting_up)
+    bookkeeping(type(local).__getattr__)
+    wrapper(Loop.fetch)
     bookkeeping(guarded(print))  # all guarded functions share one frame's code
     return True
 
@@ -45,12 +45,12 @@ def timed(activity: Activity) -> Callable[[Function], Function]:
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_tracing():
                 return original(*args, **kwargs)
-            track = local.track
-            track.enter(activity)
+            loop = local.loop
+            loop.enter(activity)
             try:
                 return original(*args, **kwargs)
             finally:
-                track.leave()
+                loop.leave()
 
         return call
 

@@ -2,8 +2,7 @@
 
 from types import ModuleType
 
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Patches
+from stepscope.instrumentation import Patches, guarded
 from stepscope_instrumentation.torch import (
     _cuda,
     _distributed,

@@ -5,21 +5,23 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-from stepscope import _names as names
-from stepscope._metrics import own
-from stepscope._steps import loaders
-from stepscope._steps.scheduler import seconds_wanting_core
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import Notes, fields
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import (
+    Function,
+    Notes,
+    fields,
+    loader_for,
+    local,
+    names,
+    seconds_wanting_core,
+)
 from stepscope_instrumentation.torch import _batches, _optimizers, _workers
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, wrapper
 from stepscope_instrumentation.torch._prefetchers import Prefetchers
 
 _SLOW_FETCH = 0.0005  # seconds
 # Reading a thread's CPU time is too dear for every fetch.
-_FETCHES_A_TIMING = {True: 8, False: 512}
+_FETCHES_PER_TIMING = {True: 8, False: 512}
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
@@ -45,7 +47,7 @@ class Pass:
 
     def __init__(self, source: Any, dataset: Any) -> None:
         settings = fields(source)
-        self.loader = loaders.loader_for(source, type(dataset).__name__)
+        self.loader = loader_for(source, type(dataset).__name__)
         self.batch_size: int | None = settings.get("batch_size")
         self.workers: int = settings.get("num_workers", 0)
         self.persistent = bool(settings.get("persistent_workers"))
@@ -53,6 +55,7 @@ class Pass:
         self.starting = bool(self.workers) and not resumes
         self.capacity = self.workers * (settings.get("prefetch_factor") or 0)
         self.until_timing = 1
+        self.measure = _batches.measuring(self.batch_size)
 
     def describe(self, source: Any) -> None:
         self.loader.describe(
@@ -63,7 +66,7 @@ class Pass:
             batch_size=self.batch_size or 0,
         )
         if self.starting:
-            own.counter(names.LOADER_PASSES, self.loader.name).increase_by(1)
+            self.loader.metrics.counter(names.LOADER_PASSES, self.loader.name).increase_by(1)
 
     @guarded
     def before_waiting(self, iterator: Any) -> bool:
@@ -76,7 +79,8 @@ class Pass:
             return not self.persistent
         if sys.platform != "darwin":  # where a queue does not know its size
             depth = iterator._data_queue.qsize() + sum(len(task) == 2 for task in tasks.values())
-            own.sampler(names.LOADER_QUEUE, self.loader.name).add(min(depth / self.capacity, 1.0))
+            queue = self.loader.metrics.sampler(names.LOADER_QUEUE, self.loader.name)
+            queue.add(min(depth / self.capacity, 1.0))
         return starting
 
     @guarded
@@ -85,14 +89,14 @@ class Pass:
         now = (perf_counter(), seconds_wanting_core())
         if started:
             seconds, on_core = now[0] - started[0], now[1] - started[1]
-            loaders.count_batch(self.loader.name, names.BATCHES, seconds, on_core)
-            self.until_timing = _FETCHES_A_TIMING[seconds > _SLOW_FETCH]
+            self.loader.count_batch(names.BATCHES, seconds, on_core)
+            self.until_timing = _FETCHES_PER_TIMING[seconds > _SLOW_FETCH]
         return now
 
 
 @guarded
 def _begin_pass(source: Any) -> Pass:
-    _optimizers.expect_steps(local.track)
+    _optimizers.expect_steps(local.loop)
     begun = Pass(source, fields(source).get("dataset", source))
     begun.describe(source)
     return begun
@@ -113,14 +117,14 @@ def _iterate(original: Function, passes: Notes[Pass]) -> Function:
         begun = None if is_tracing() else _begin_pass(self)
         if not begun:
             return original(self)
-        track = local.track
-        track.enter(begun.loader.start_workers if begun.starting else begun.loader.open)
+        loop = local.loop
+        loop.enter(begun.loader.start_workers if begun.starting else begun.loader.open)
         try:
             _workers.starting.loader = begun.loader if begun.starting else None
             iterator = original(self)
         finally:
             _workers.starting.loader = None
-            track.leave()
+            loop.leave()
         remember(iterator, begun)
         return iterator
 
@@ -135,30 +139,29 @@ def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) ->
         current = None if is_tracing() else passes.get(self) or _adopt(self, passes)
         if not current:
             return original(self)
-        track, loader = local.track, current.loader
-        activity, timing, size = loader.fetch, None, None
+        loop, loader = local.loop, current.loader
+        activity, timing, batch = loader.fetch, None, None
         if current.workers:
             activity = loader.first_fetch if current.before_waiting(self) else activity
         else:
             current.until_timing -= 1
             timing = current.time_work(None) if current.until_timing <= 0 else None
-        if prefetching := not track.armed and prefetchers.is_prefetching(track, current):
-            loaders.fetching_threads[track.thread.ident or 0] = loader
-        else:
-            caller = sys._getframe().f_back
-            track.enter(activity, (loader, caller and caller.f_lasti))
+        if prefetching := not loop.is_running and prefetchers.is_prefetching(loop, current):
+            loop.runtime.loops.loaders.fetching_threads[loop.thread.ident or 0] = loader
         try:
-            batch = original(self)
-            size = _batches.measure(batch, current.batch_size) or (0, 0)
+            if prefetching:
+                batch = original(self)
+            else:
+                caller = sys._getframe().f_back
+                site = (loader, caller and caller.f_lasti)
+                batch = loop.fetch(activity, site, current.measure, original, self)
             if timing:
                 current.time_work(timing)
             return batch
         finally:
             if prefetching:
-                del loaders.fetching_threads[track.thread.ident or 0]
-            else:
-                track.leave(size)
-            if size is None and current.workers:
-                loaders.receive()
+                loop.runtime.loops.loaders.fetching_threads.pop(loop.thread.ident or 0, None)
+            if batch is None and current.workers:
+                loop.runtime.loops.loaders.receive()
 
     return call

@@ -6,11 +6,8 @@ from typing import Any
 
 import torch
 
-from stepscope._steps import operators
-from stepscope._steps.operators import Operator
-from stepscope._telemetry import clock, settings
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Function, Operator, clock, runtime, settings
 from stepscope_instrumentation.torch import _optimizers
 
 _PART = "the operator profile"
@@ -25,7 +22,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
     if known and patches.wrap(
         torch, "autograd.profiler.profile._prepare_trace", profiler.give_way, _PART
     ):
-        patches.listen(operators.profilers, profiler)
+        patches.listen(runtime().listeners.profilers, profiler)
         patches.on_undo(profiler.stop)
 
 

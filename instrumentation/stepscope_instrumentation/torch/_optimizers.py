@@ -6,12 +6,8 @@ import weakref
 from types import FrameType, ModuleType
 from typing import Any
 
-from stepscope._steps import watch  # noqa: F401  (starts with the first step)
-from stepscope._steps.activities import OPTIMIZER, UPDATE
-from stepscope._steps.track import Track, local
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import forgetful_ref
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import OPTIMIZER, Patches, guarded
+from stepscope.instrumentation._internal import UPDATE, Function, Loop, fields, forgetful_ref, local
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
 from stepscope_instrumentation.torch._portable import portable, portable_hook
 
@@ -34,6 +30,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
     patches.on_undo(optimizer.register_optimizer_step_pre_hook(portable_hook(_before_step)).remove)
     patches.on_undo(optimizer.register_optimizer_step_post_hook(portable_hook(_after_step)).remove)
     patches.on_undo(alive.clear)
+    patches.on_undo(lambda: local.loop.trials.optimizers.clear())
     patches.wrap(torch, "optim.Optimizer.__init__", portable(_construct), "the optimizer's set-up")
     patches.wrap(torch, "optim.Optimizer.zero_grad", portable(timed(OPTIMIZER)), "zero_grad")
     patches.wrap(torch, "nn.Module.zero_grad", timed(OPTIMIZER), "zero_grad")
@@ -41,10 +38,10 @@ def install(torch: ModuleType, patches: Patches) -> None:
 
 
 @guarded
-def expect_steps(track: Track) -> None:
+def expect_steps(loop: Loop) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
-    if alive and track.thread is threading.main_thread():
-        track.arm()
+    if alive and loop.thread is threading.main_thread():
+        loop.start()
 
 
 @guarded
@@ -52,34 +49,72 @@ def _remember(optimizer: Any) -> None:
     alive[id(optimizer)] = forgetful_ref(optimizer, alive)
 
 
+@guarded
+def _set_up(optimizer: Any) -> None:
+    _remember(optimizer)
+    loop = local.loop
+    if loop.trials.has_updated and _trains_another_model(optimizer, loop):
+        loop.start_anew()
+    loop.setting_up()
+
+
+def _trains_another_model(optimizer: Any, loop: Loop) -> bool:
+    """By the parameters' ids, since `swap_tensors` refuses a tensor with a weak reference."""
+    trials = loop.trials
+    if not (trials.models or trials.optimizers):
+        return trials.has_had_models
+    modules = [reference() for reference in list(trials.models.values())]
+    seen, trained = set(map(id, modules)), set[int]()
+    for module in modules:
+        trained.update(map(id, fields(module).get("_parameters", {}).values()))
+        for child in fields(module).get("_modules", {}).values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                modules.append(child)
+    for reference in list(trials.optimizers.values()):
+        trained.update(_parameter_ids(reference()))
+    return trained.isdisjoint(_parameter_ids(optimizer))
+
+
+def _parameter_ids(optimizer: Any) -> list[int]:
+    groups = fields(optimizer).get("param_groups", ())
+    return [id(parameter) for group in groups for parameter in group["params"]]
+
+
+@guarded
+def note_update(loop: Loop, optimizer: Any) -> None:
+    if id(optimizer) not in alive:
+        _remember(optimizer)
+    loop.trials.note_update(optimizer)
+
+
 def _construct(original: Function) -> Function:
     @wrapper
     def call(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        _remember(self)
-        local.track.setting_up()
+        _set_up(self)
 
     return call
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    track = local.track
+    loop = local.loop
     if updates.open and not _inside_another(sys._getframe(2)):
         # An earlier `step` raised, and no hook tells of that.
         for _ in range(updates.open):
-            track.leave()
+            loop.leave()
         updates.open = 0
-    if id(optimizer) not in alive:
-        _remember(optimizer)
+    if id(optimizer) not in loop.trials.optimizers:
+        note_update(loop, optimizer)
     updates.open += 1
-    track.enter(UPDATE, id(optimizer))
+    loop.enter(UPDATE, id(optimizer))
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if updates.open:
         updates.open -= 1
         updates.ended += 1
-        local.track.leave_update(len(alive) == 1)
+        local.loop.leave_update(len(alive) == 1)
 
 
 def _inside_another(step: FrameType) -> bool:
@@ -96,11 +131,11 @@ def _scaled_step(original: Function) -> Function:
     def call(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return original(self, optimizer, *args, **kwargs)
-        track = local.track
-        track.enter(UPDATE, id(optimizer))
+        loop = local.loop
+        loop.enter(UPDATE, id(optimizer))
         try:
             return original(self, optimizer, *args, **kwargs)
         finally:
-            track.leave_update(len(alive) == 1)
+            loop.leave_update(len(alive) == 1)
 
     return call

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from stepscope._steps.activities import BACKWARD, FORWARD, INFERENCE
-from stepscope._steps.track import local
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import BACKWARD, FORWARD, Patches
+from stepscope.instrumentation._internal import INFERENCE, Function, local
 from stepscope_instrumentation.torch import _cuda, _distributed, _optimizers
 from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
@@ -29,28 +28,30 @@ def _forward(original: Function) -> Function:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return original(self, *args, **kwargs)
-        track = local.track
-        if track.in_forward:
+        loop = local.loop
+        if loop.in_forward:
             if only_chooses and self._compiled_call_impl is None:
                 return self._call_impl(*args, **kwargs)
             return original(self, *args, **kwargs)
         training = getattr(self, "training", True)
         if not grad_enabled():
-            track.enter(INFERENCE, None if training else id(self))
+            loop.enter(INFERENCE, None if training else id(self))
         else:
-            if not track.timeline.looping:
-                _optimizers.expect_steps(track)
+            if not loop.detector.looping:
+                _optimizers.expect_steps(loop)
+            if not loop.trials.has_updated:
+                loop.trials.note_model(self)
             # People also train models that they left in evaluation mode; a backward pass tells.
-            track.enter(FORWARD if training else INFERENCE, id(self) if training else None)
-        track.in_forward = True
+            loop.enter(FORWARD if training else INFERENCE, id(self) if training else None)
+        loop.in_forward = True
         try:
             return original(self, *args, **kwargs)
         except torch.cuda.OutOfMemoryError:
-            _cuda.out_of_memory(track)
+            _cuda.out_of_memory(loop)
             raise
         finally:
-            track.in_forward = False
-            track.leave()
+            loop.in_forward = False
+            loop.leave()
 
     return call
 
@@ -60,17 +61,17 @@ def _backward(original: Function) -> Function:
     def call(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return original(outputs, *args, **kwargs)
-        track = local.track
-        track.enter(BACKWARD)
-        finish = _distributed.watch_gradients(track, outputs) if _distributed.has_peers else None
+        loop = local.loop
+        loop.enter(BACKWARD)
+        finish = _distributed.watch_gradients(loop, outputs) if _distributed.has_peers else None
         try:
             return original(outputs, *args, **kwargs)
         except torch.cuda.OutOfMemoryError:
-            _cuda.out_of_memory(track)
+            _cuda.out_of_memory(loop)
             raise
         finally:
             if finish:
                 finish()
-            track.leave()
+            loop.leave()
 
     return call

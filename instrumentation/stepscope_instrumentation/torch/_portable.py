@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from stepscope_instrumentation._patches import Function
+from stepscope.instrumentation._internal import Function
 from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
 

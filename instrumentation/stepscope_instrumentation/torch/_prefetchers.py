@@ -4,11 +4,8 @@ import queue
 import threading
 from typing import TYPE_CHECKING, Any
 
-from stepscope._steps.track import Track, local, recorder
-from stepscope._telemetry.guard import guarded
-from stepscope._telemetry.objects import Notes
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation.torch import _batches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import NO_BATCH, Function, Loop, Notes, local
 
 if TYPE_CHECKING:
     from stepscope_instrumentation.torch._loaders import Pass
@@ -24,8 +21,9 @@ class Prefetchers:
         self._queues: Notes[Pass] = Notes()
 
     @guarded
-    def is_prefetching(self, track: Track, current: "Pass") -> bool:
-        if track.thread is threading.main_thread() or not any(t.armed for t in recorder.watched()):
+    def is_prefetching(self, loop: Loop, current: "Pass") -> bool:
+        is_main = loop.thread is threading.main_thread()
+        if is_main or not any(other.is_running for other in loop.runtime.loops.all()):
             return False
         self._reading.current = current
         if not self._patched:
@@ -50,16 +48,14 @@ class Prefetchers:
         find = guarded(self._queues.get)
 
         def call(emptied: Any, *args: Any, **kwargs: Any) -> Any:
-            track = local.track
-            if not (track.armed and (current := find(emptied))):
+            loop = local.loop
+            if not (loop.is_running and (current := find(emptied))):
                 return original(emptied, *args, **kwargs)
-            size = None
-            track.enter(current.loader.fetch, current.loader)
-            try:
-                item = original(emptied, *args, **kwargs)
-                size = None if item is None else _batches.measure(item, current.batch_size)
-                return item
-            finally:
-                track.leave(size)
+
+            def measure(item: Any) -> tuple[int, int] | None:
+                return NO_BATCH if item is None else current.measure(item)
+
+            source = current.loader
+            return loop.fetch(source.fetch, source, measure, original, emptied, *args, **kwargs)
 
         return call

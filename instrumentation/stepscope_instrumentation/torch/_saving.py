@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from stepscope._steps.activities import CHECKPOINT
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import CHECKPOINT, Patches
+from stepscope.instrumentation._internal import Function
 from stepscope_instrumentation.torch._frames import timed, wrapper
 
 _PARTS = (

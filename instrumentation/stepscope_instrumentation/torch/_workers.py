@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stepscope._imports import isolated
-from stepscope._steps import loaders
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
+from stepscope.instrumentation import Patches, guarded
+from stepscope.instrumentation._internal import Assignment, Function, Loader, runtime
 from stepscope_instrumentation.torch._frames import bookkeeping
 
 _ATTRIBUTE = "_worker_init_fn"
 
 
 class _Starting(threading.local):
-    loader: loaders.Loader | None = None  # whose workers this thread is starting
+    loader: Loader | None = None  # whose workers this thread is starting
 
 
 starting = _Starting()
@@ -39,7 +37,7 @@ def _get_start(iterator: Any) -> Any:
     users = vars(iterator)[_ATTRIBUTE]
     # It is read earlier too, to be wrapped and kept.
     loader = starting.loader if "_workers" in vars(iterator) else None
-    assignment = guarded(loaders.assignment_for)(loader) if loader else None
+    assignment = guarded(runtime().loops.loaders.assignment_for)(loader) if loader else None
     return WorkerStart(assignment, users) if assignment else users
 
 
@@ -48,7 +46,7 @@ def _set_start(iterator: Any, users: Any) -> None:
 
 
 class WorkerStart(NamedTuple):
-    assignment: loaders.Assignment
+    assignment: Assignment
     users: Callable[[int], None] | None
 
     def __call__(self, number: int) -> None:
@@ -58,12 +56,9 @@ class WorkerStart(NamedTuple):
 
 
 @guarded
-def _measure_worker(assignment: loaders.Assignment, number: int, worker_loop: FrameType) -> None:
+def _measure_worker(assignment: Assignment, number: int, worker_loop: FrameType) -> None:
     starting.loader = None  # a forked worker's copy
-    with isolated():
-        from stepscope._steps.worker import Worker
-
-    worker = Worker(assignment, number, worker_loop)
+    worker = runtime().become_worker(assignment, number, worker_loop)
     Finalize(None, worker.finish, exitpriority=0)
 
     def timed(original: Function) -> Function:

@@ -2,15 +2,15 @@
 
 from typing import ClassVar
 
-from stepscope_instrumentation._base import FrameworkInstrumentor
+from stepscope.instrumentation import FrameworkInstrumentor
 
 __all__ = ["TransformersInstrumentor"]
 
 
 class TransformersInstrumentor(FrameworkInstrumentor):
-    _oldest: ClassVar = {"transformers": "4.46"}
+    oldest_versions: ClassVar = {"transformers": "4.46"}
     # The package loads its parts on first use, and so each is patched only then.
-    _hooks: ClassVar = {
+    hooks: ClassVar = {
         "transformers.trainer": f"{__name__}._trainer",
         "transformers.modeling_utils": f"{__name__}._saving",
         "transformers.tokenization_utils_base": f"{__name__}._saving",

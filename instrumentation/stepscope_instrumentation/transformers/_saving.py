@@ -2,10 +2,8 @@
 
 from types import ModuleType
 
-from stepscope import _names as names
-from stepscope._steps.activities import MARKED
-from stepscope_instrumentation._patches import Patches
-from stepscope_instrumentation._timing import timed
+from stepscope.instrumentation import Patches, timed
+from stepscope.instrumentation._internal import MARKED, names
 
 _CLASSES = {
     "transformers.modeling_utils": "PreTrainedModel",

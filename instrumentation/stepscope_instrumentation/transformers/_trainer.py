@@ -3,26 +3,22 @@
 from types import ModuleType
 from typing import Any
 
-from stepscope import _names as names
-from stepscope._steps.activities import (
-    EVALUATION,
-    FORWARD,
+from stepscope.instrumentation import EVALUATION, FORWARD, OPTIMIZER, Patches, guarded, timed
+from stepscope.instrumentation._internal import (
     MARKED,
-    OPTIMIZER,
     Activity,
     Authority,
+    Function,
     Mark,
+    local,
+    names,
 )
-from stepscope._steps.track import local
-from stepscope._telemetry.guard import guarded
-from stepscope_instrumentation._patches import Function, Patches
-from stepscope_instrumentation._timing import timed
 
 _STEPS = "the Trainer's step number"
 _CHECKPOINTS = "the whole of a Trainer's checkpoint"
 _EVALUATION = "the whole of a Trainer's evaluation"
 
-_FETCH = Activity(names.DATA, absorbs=True)  # from any iterable, not only a DataLoader
+_FETCH = Activity(names.DATA, opaque=True)  # from any iterable, not only a DataLoader
 _SAVING = MARKED[names.CHECKPOINT]  # also from a callback inside an evaluation
 
 
@@ -56,7 +52,7 @@ def _train(original: Function) -> Function:
         try:
             return original(*args, **kwargs)
         finally:
-            local.track.end_loop()
+            local.loop.end()
 
     return call
 
@@ -65,10 +61,10 @@ def _begin_epoch(original: Function) -> Function:
     """The first epoch begins after loading a checkpoint, and after `eval_on_start`."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        track = local.track
-        if not track.timeline.looping:
-            track.setting_up()
-            track.arm()
+        loop = local.loop
+        if not loop.detector.looping:
+            loop.setting_up()
+            loop.start()
         return original(*args, **kwargs)
 
     return call
@@ -76,7 +72,7 @@ def _begin_epoch(original: Function) -> Function:
 
 def _begin_step(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        local.track.begin_step(Authority.FRAMEWORK)
+        local.loop.begin_step(Authority.FRAMEWORK)
         return original(*args, **kwargs)
 
     return call
@@ -84,7 +80,7 @@ def _begin_step(original: Function) -> Function:
 
 def _end_step(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        local.track.end_step(Mark(Authority.FRAMEWORK, number=_global_step(*args, **kwargs)))
+        local.loop.end_step(Mark(Authority.FRAMEWORK, number=_global_step(*args, **kwargs)))
         return original(*args, **kwargs)
 
     return call

@@ -12,7 +12,7 @@ def _instrument():  # type: () -> None
 
     with isolated():
         import stepscope
-        from stepscope._telemetry.guard import guarded
+        from stepscope._runtime.guard import guarded
 
         guarded(lambda: stepscope.instrument())()
 
@@ -20,11 +20,11 @@ def _instrument():  # type: () -> None
 def _start():  # type: () -> None
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     try:
-        from stepscope._deferred import Trigger
+        from stepscope._deferred import start_in_time
     except (ImportError, SyntaxError):
         pass
     else:
-        sys.meta_path.insert(0, Trigger(_instrument))
+        start_in_time(_instrument)
     # This file hides the environment's own `sitecustomize`, if there is one.
     ours = sys.modules.pop("sitecustomize")
     try:

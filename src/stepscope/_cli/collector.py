@@ -18,7 +18,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from stepscope._errors import InputError
-from stepscope._telemetry import settings
+from stepscope._runtime import settings
 
 FAILURES_IN_A_ROW = 3
 

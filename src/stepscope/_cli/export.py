@@ -14,7 +14,7 @@ from stepscope._cli import terminal
 from stepscope._errors import InputError
 from stepscope._readers.files import find_run
 from stepscope._readers.replay import Replay, count_points
-from stepscope._telemetry import settings
+from stepscope._runtime import settings
 from stepscope._wording import count, printable
 
 T = TypeVar("T")

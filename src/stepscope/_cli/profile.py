@@ -14,9 +14,9 @@ import click
 
 from stepscope import _names as names
 from stepscope._errors import InputError
-from stepscope._steps import operators, sending, step_trace
-from stepscope._steps.operators import Operator
-from stepscope._telemetry import identity, session
+from stepscope._recording import operators, traces
+from stepscope._recording.operators import Operator
+from stepscope._runtime import current
 from stepscope._wording import count, printable
 from stepscope.profiling import EventType, OperatorDetails, ProfileEvent, ProfileSummarizer
 from stepscope.profiling._events import OPERATOR_TYPES
@@ -95,12 +95,13 @@ def _events(rows: list[list[Any]]) -> Iterator[ProfileEvent]:
 
 
 def _export(events: list[ProfileEvent]) -> None:
-    session.use_store_by_default()
-    session.start()
-    for root in step_trace.nest(operators.publish(_timeline(events))):
-        root.attributes = dict(identity.attributes())
-        sending.send_alone(root)
-    session.stop()
+    runtime = current.runtime()
+    runtime.use_store_by_default()
+    runtime.start()
+    for root in traces.nest(operators.publish(runtime, _timeline(events))):
+        root.attributes = dict(runtime.identity.attributes())
+        runtime.send(root)
+    runtime.stop()
 
 
 def _timeline(events: list[ProfileEvent]) -> list[Operator]:

@@ -12,8 +12,9 @@ from stepscope import _names as names
 from stepscope._cli import job, say
 from stepscope._errors import InputError
 from stepscope._readers.files import store_root
-from stepscope._telemetry import identity, settings
-from stepscope._telemetry.guard import guarded
+from stepscope._runtime import settings
+from stepscope._runtime.guard import guarded
+from stepscope._runtime.identity import Identity
 from stepscope_exporters._layout import run_folder
 
 _BOOTSTRAP = Path(__file__).parents[1] / "_bootstrap"
@@ -31,7 +32,7 @@ def command(words: tuple[str, ...]) -> int:
 
     COMMAND is a script such as train.py, or any command: python -m pkg, torchrun ...
     """
-    root = store_root().absolute()
+    root, identity = store_root().absolute(), Identity()
     folder = run_folder(root, identity.run())
     earlier = _recordings(folder)
     paths = filter(None, [str(_BOOTSTRAP), os.environ.get("PYTHONPATH")])
@@ -79,7 +80,7 @@ def _print_verdict(folder: Path, earlier: set[str], status: int) -> None:
         return
     click.echo(err=True)
     terminal.show(text.render(run, advise(run)), stderr=True)
-    if earlier and identity.rank_and_size()[1] == 1:
+    if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
     if status and run.state == names.FINISHED:
         say(f"the job exited with status {status}.")

@@ -1,21 +1,18 @@
 """Cells: the state of a metric under one tuple of label values.
 
 A write to a counter or a sampler only appends to a list, which is exact under threads without
-a lock. The list is folded every few hundred writes and before each read.
+a lock. The list is aggregated every few hundred writes and before each read.
 """
 
 import math
 import operator
-import os
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, SupportsFloat, SupportsIndex, TypeVar
 
-from stepscope._telemetry import session, streams
-from stepscope._telemetry.distribution import DBL_MAX, Distribution
-from stepscope._telemetry.streams import LOCK, Labels, Stream
-from stepscope._telemetry.text import INT64_MAX
+from stepscope._metrics.distribution import DBL_MAX, Distribution
+from stepscope._metrics.registry import REGISTRY, Labels, Stream
+from stepscope._text import INT64_MAX
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -25,8 +22,6 @@ T = TypeVar("T")
 _BATCH = 512
 _MAX_UNREAD = 4096
 _NOT_REAL = (str, bytes, bytearray, memoryview, complex)
-
-_buffered: "weakref.WeakSet[_BufferedCell]" = weakref.WeakSet()
 
 
 def as_text(value: object, what: str) -> str:
@@ -64,8 +59,8 @@ class Cell:
         self._labels = labels
 
     def _wake(self) -> None:
-        if not session.started and not self._stream.definition.quiet:
-            session.start()
+        if not self._stream.definition.quiet:
+            self._stream.registry.wake()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, such as a spawned worker's, starts from zero and exports to the same series."""
@@ -73,7 +68,7 @@ class Cell:
 
 
 def _restore(kind: type[Cell], definition: Any, labels: Labels) -> Cell:
-    return kind(streams.declare(definition), labels)
+    return kind(REGISTRY.declare(definition), labels)
 
 
 class _BufferedCell(Cell):
@@ -82,24 +77,25 @@ class _BufferedCell(Cell):
     def __init__(self, stream: Stream, labels: Labels) -> None:
         super().__init__(stream, labels)
         self._reset()
-        with LOCK:
-            _buffered.add(self)
+        with stream.lock:
+            stream.registry.buffers.add(self)
 
     def _drain(self) -> None:
         self._limit = 0  # the next write comes through `_spill`, and so gets noticed
-        self._fold()
+        self._aggregate()
 
     def _spill(self) -> None:
         self._wake()
-        with LOCK:
-            if len(streams.unread) >= _MAX_UNREAD:
-                streams.drain_cells()
-            streams.unread.add(self)
+        registry = self._stream.registry
+        with registry.lock:
+            if len(registry.unread) >= _MAX_UNREAD:
+                registry.drain_cells()
+            registry.unread.add(self)
             self._limit = _BATCH
-            self._fold()
+            self._aggregate()
 
-    def _fold(self) -> None:
-        with LOCK:
+    def _aggregate(self) -> None:
+        with self._stream.lock:
             # Other threads may append meanwhile, so take only what has been counted.
             if count := len(self._pending):
                 batch = self._pending[:count]
@@ -142,7 +138,7 @@ class CounterCell(_SumCell):
             self._spill()
 
     def value(self) -> int:
-        self._fold()
+        self._aggregate()
         return self._total
 
 
@@ -182,7 +178,7 @@ class SamplerCell(_BufferedCell):
             self._spill()
 
     def value(self) -> HistogramSnapshot:
-        self._fold()
+        self._aggregate()
         seen = self._seen
         counts = [float(count) for count in seen.buckets]
         limits = [*self._stream.definition.bounds, DBL_MAX]
@@ -205,7 +201,8 @@ class SamplerCell(_BufferedCell):
         if kept:
             self._stream.record(self._labels, kept, summary, exemplar)
         if len(kept) < len(batch):
-            streams.count_dropped("samples", self._stream.name, len(batch) - len(kept))
+            dropped = len(batch) - len(kept)
+            self._stream.registry.count_dropped("samples", self._stream.name, dropped)
 
 
 class TracedSamplerCell(SamplerCell):
@@ -214,7 +211,7 @@ class TracedSamplerCell(SamplerCell):
     __slots__ = ()
 
     def add_traced(self, values: list[float], exemplar: "Context | None") -> None:
-        with LOCK:
+        with self._stream.lock:
             self._absorb(values, exemplar)
 
 
@@ -228,7 +225,7 @@ class _GaugeCell(Cell, Generic[T]):
 
     def _replace(self, value: T, exported: float | str | Callable[[], str]) -> None:
         self._wake()
-        with LOCK:
+        with self._stream.lock:
             self._value = value
             self._stream.set(self._labels, exported)
 
@@ -278,12 +275,3 @@ class CallbackGaugeCell(_GaugeCell[Callable[[], str]]):
         if not callable(value):
             raise TypeError(f"the value must be a function, not {type(value).__name__}")
         self._replace(value, value)
-
-
-def _start_from_zero() -> None:
-    for cell in _buffered:
-        cell._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_from_zero)

@@ -2,20 +2,29 @@
 
 from typing import Any, ClassVar, Generic, TypeVar
 
+from stepscope import _text as text
 from stepscope._metrics import cells
 from stepscope._metrics.buckets import ExplicitBuckets
 from stepscope._metrics.cells import as_text
+from stepscope._metrics.registry import OVERFLOW, REGISTRY, Labels, Registry
 from stepscope._names import RANK, RUN, TEXT, Definition, Kind
-from stepscope._telemetry import streams, text
+from stepscope._runtime import current
 
 C = TypeVar("C", bound=cells.Cell)
 
 
 class Family(Generic[C]):
-    def __init__(self, definition: Definition, cell_type: type[C]) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        cell_type: type[C],
+        registry: Registry = REGISTRY,
+        constant_labels: Labels = (),
+    ) -> None:
+        self._constant_labels = constant_labels
         self._definition = definition
         self._cell_type = cell_type
-        self._stream = streams.declare(definition)
+        self._stream = registry.declare(definition)
         # A reader knows a text gauge from the other gauges only by its attribute.
         reserved = (RUN, RANK) if definition.kind in ("counter", "histogram") else (RUN, RANK, TEXT)
         self._attribute_names = text.attribute_names(definition.labels, reserved)
@@ -36,21 +45,26 @@ class Family(Generic[C]):
                 f"{len(self._attribute_names)} label values, not {len(label_values)}"
             )
         values = tuple(as_text(value, "a label value") for value in label_values)
-        with streams.LOCK:
+        with self._stream.lock:
             if values not in self._cells:
                 if len(self._cells) >= self._definition.limit:
-                    streams.count_dropped("label values", self._stream.name)
+                    self._stream.registry.count_dropped("label values", self._stream.name)
                     self._overflow = self._overflow or self._cell_type(
-                        self._stream, streams.OVERFLOW
+                        self._stream, OVERFLOW + self._constant_labels
                     )
                     return self._overflow
                 self._cells[values] = self._cell_type(self._stream, self._labels(values))
             return self._cells[values]
 
-    def _labels(self, values: tuple[str, ...]) -> streams.Labels:
+    def _labels(self, values: tuple[str, ...]) -> Labels:
         pairs = zip(self._attribute_names, map(text.exportable, values), strict=True)
         # Our own metrics leave out what does not apply; a user's empty value is a value.
-        return tuple(pair for pair in pairs if pair[1] or not self._definition.quiet)
+        given = tuple(pair for pair in pairs if pair[1] or not self._definition.quiet)
+        return given + self._constant_labels
+
+    def _within(self, registry: Registry) -> "Family[C]":
+        is_there = registry is self._stream.registry
+        return self if is_there else Family(self._definition, self._cell_type, registry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self._definition, self._cell_type)
@@ -65,6 +79,7 @@ def _restore(kind: type[Family[C]], definition: Definition, cell_type: type[C]) 
 def _define(
     kind: Kind, name: str, description: str, labels: tuple[str, ...], unit: str
 ) -> Definition:
+    current.runtime()  # whose fork hooks keep the registry whole, and whose metrics come first
     return Definition(
         kind,
         as_text(name, "a metric's name"),

@@ -11,8 +11,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from stepscope import _names as names
+from stepscope import _text as text
 from stepscope._readers.decoding import Reading
-from stepscope._telemetry import text
 
 _DELTA = sdk.AggregationTemporality.DELTA
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE

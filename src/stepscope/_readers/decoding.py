@@ -15,7 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from stepscope._telemetry import text
+from stepscope import _text as text
 
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _REMOTE = stored_traces.SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK

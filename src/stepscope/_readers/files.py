@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stepscope._errors import InputError
-from stepscope._telemetry import settings
+from stepscope._runtime import settings
 from stepscope_exporters._layout import DEFAULT_ROOT, FORMAT_VERSION, MANIFEST, run_folder
 
 T = TypeVar("T")

@@ -18,7 +18,7 @@ from stepscope._readers.builder import RunBuilder
 from stepscope._readers.files import Lines, run_name
 from stepscope._readers.ranks import Labels
 from stepscope._run import KILLED, Histogram, Rank, Run
-from stepscope._telemetry import identity
+from stepscope._runtime import identity
 from stepscope_exporters._layout import signal_files
 
 _DELTA = 1

@@ -3,10 +3,9 @@
 import html
 from typing import Any
 
-from stepscope import _live
 from stepscope._reports import data, text
 from stepscope._run import Run
-from stepscope._steps import watch
+from stepscope._runtime.current import runtime
 from stepscope.advisor._rules import advise
 
 
@@ -34,5 +33,5 @@ class Report:
 
 def report() -> Report:
     """The verdict on what this process has recorded so far."""
-    watch.catch_up()
-    return Report(_live.current_run())
+    runtime().catch_up()
+    return Report(runtime().live.current())

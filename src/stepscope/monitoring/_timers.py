@@ -7,8 +7,8 @@ from time import perf_counter_ns
 from typing import Any
 
 from stepscope._metrics.cells import CounterCell, as_text
-from stepscope._steps.blocks import Block
-from stepscope._steps.scopes import OpenScope, open_scope
+from stepscope._recording.blocks import Block
+from stepscope._recording.scopes import OpenScope, open_scope
 
 
 @dataclass(slots=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 from stepscope._imports import isolated
 from stepscope._metrics.buckets import ExponentialBuckets
-from stepscope._telemetry.distribution import DBL_MAX
-from stepscope._telemetry.streams import LOCK
-from stepscope._telemetry.text import exportable
+from stepscope._metrics.distribution import DBL_MAX
+from stepscope._metrics.registry import REGISTRY
+from stepscope._text import exportable
 
 _POSITIVE_LIMITS = (*ExponentialBuckets(1e-12, 1.1, 774).bounds, DBL_MAX)
 _LIMITS = (*(-limit for limit in reversed(_POSITIVE_LIMITS)), 0.0, *_POSITIVE_LIMITS)
@@ -35,7 +35,7 @@ class Histogram:
 
     def fields(self) -> dict[str, Any] | None:
         """Those of a `HistogramProto`, with each run of empty buckets as one; None if empty."""
-        with LOCK:
+        with REGISTRY.lock:
             self._fold()
             if not self._counts:
                 return None
@@ -51,7 +51,7 @@ class Histogram:
             }
 
     def _fold(self) -> None:
-        with LOCK:
+        with REGISTRY.lock:
             # Other threads may append meanwhile, so take only what has been counted.
             count = len(self._pending)
             batch = self._pending[:count]

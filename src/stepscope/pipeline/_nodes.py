@@ -5,12 +5,12 @@ from collections.abc import Callable
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
-from stepscope._metrics import own
+from stepscope._diagnostics.locations import Location
 from stepscope._metrics.cells import CounterCell
 from stepscope._metrics.families import Counter
 from stepscope._names import Definition
-from stepscope._steps.places import Place
-from stepscope._steps.stages import StageMeter
+from stepscope._recording.stages import StageMeter
+from stepscope._runtime.current import runtime
 from stepscope.pipeline._aggregator import StatsAggregator
 from stepscope.pipeline._threads import END, Elements
 
@@ -30,7 +30,7 @@ class Stage(NamedTuple):
     kind: str
     run: Callable[..., Elements]  # of the node, its input and the arguments
     arguments: tuple[Any, ...]
-    place: Place | None = None  # of the user's function
+    place: Location | None = None  # of the user's function
     options: Options | None = None
 
 
@@ -72,7 +72,7 @@ class Node:
         if not self.options:
             return _ignore
         summarize = self.options.aggregator._histogram(self._prefix + tag).add
-        export = own.sampler(metric, self._label, *labels).add
+        export = runtime().metrics.sampler(metric, self._label, *labels).add
 
         def add(sample: float) -> None:
             summarize(sample * scale)
@@ -84,7 +84,7 @@ class Node:
         if not self.options:
             return _ignore
         aggregator, tag = self.options.aggregator, f"{self._label}::{statistic}"
-        export = own.gauge(metric, self._label).set if metric else _ignore
+        export = runtime().metrics.gauge(metric, self._label).set if metric else _ignore
 
         def set_value(value: float) -> None:
             aggregator._set_scalar(tag, value)
@@ -93,7 +93,11 @@ class Node:
         return set_value
 
     def total(self, metric: Definition, *labels: str) -> Write:
-        return own.counter(metric, self._label, *labels).increase_by if self.options else _ignore
+        return (
+            runtime().metrics.counter(metric, self._label, *labels).increase_by
+            if self.options
+            else _ignore
+        )
 
     def counter(self, name: str, component: str) -> Callable[[int], None]:
         """One of the process-wide counters that `counter_prefix` names."""

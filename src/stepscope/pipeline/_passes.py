@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from stepscope._steps import iterators, loaders
-from stepscope._steps.track import local
-from stepscope._telemetry import session
-from stepscope._telemetry.guard import guarded
+from stepscope._recording.loaders import Loader
+from stepscope._runtime.current import local
+from stepscope._runtime.guard import guarded
 from stepscope.pipeline import _stages
 from stepscope.pipeline._nodes import Node, Options, Stage
 from stepscope.pipeline._sizes import samples_in, size_of
@@ -55,16 +54,16 @@ class Pass(Iterator[Any]):
         self._times = IteratorTimes()
         inner = this_thread.in_pipeline
         self._loader = None if inner else _loader_for(owner)
-        track = local.track
+        loop = local.loop
         if self._loader:
-            track.enter(self._loader.open)
+            loop.enter(self._loader.open)
         this_thread.in_pipeline = True
         try:
             self._elements = open_stages(stages, inner)
         finally:
             this_thread.in_pipeline = inner
             if self._loader:
-                track.leave()
+                loop.leave()
 
     def __next__(self) -> Any:
         if this_thread.in_pipeline:
@@ -78,20 +77,15 @@ class Pass(Iterator[Any]):
     def close(self) -> None:
         self._elements.close()
 
-    def _fetch(self, loader: loaders.Loader) -> Any:
+    def _fetch(self, loader: Loader) -> Any:
         caller = sys._getframe(1).f_back
-        track, batch = local.track, None
-        track.enter(loader.fetch, (caller.f_code, caller.f_lineno) if caller else True)
-        try:
-            start = perf_counter()
-            element = next(self._elements)
-            batch = self._record(loader.name, start, perf_counter(), element)
-            return element
-        finally:
-            track.leave(batch)
+        site = (caller.f_code, caller.f_lineno) if caller else True
+        measure = functools.partial(self._record, loader.name, perf_counter())
+        return local.loop.fetch(loader.fetch, site, measure, next, self._elements)
 
     @guarded
-    def _record(self, name: str, start: float, end: float, element: Any) -> tuple[int, int]:
+    def _record(self, name: str, start: float, element: Any) -> tuple[int, int]:
+        end = perf_counter()
         size = size_of(element) or 0
         self._times.record([(name, start, end, size)])
         get_tf_data_elements_counter(name).increase_by(1)
@@ -99,13 +93,14 @@ class Pass(Iterator[Any]):
 
 
 @guarded
-def _loader_for(owner: object) -> loaders.Loader | None:
+def _loader_for(owner: object) -> Loader | None:
     """None inside another loader, such as a `DataLoader`, which counts the fetches itself."""
-    session.start()  # here, because a helper thread could not set up the flush at SIGTERM
-    track = local.track
-    track.fold()
-    if session.in_worker or track.whereabouts().activity.loader:
+    loop = local.loop
+    runtime = loop.runtime
+    runtime.start()  # here, because a helper thread could not set up the flush at SIGTERM
+    loop.aggregate()
+    if runtime.outbox or loop.position().activity.loader:
         return None
-    loader = loaders.loader_for(owner, "Pipeline")
-    iterators.exempt(loader.name)
+    loader = runtime.loops.loaders.get(owner, "Pipeline", loop.metrics)
+    runtime.loops.fetches.exempt.add(loader.name)
     return loader

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
+from stepscope._diagnostics import locations
 from stepscope._metrics.cells import as_text
-from stepscope._steps import places
 from stepscope.pipeline import _parallel, _stages
 from stepscope.pipeline._aggregator import StatsAggregator
 from stepscope.pipeline._nodes import Node, Options, Stage
@@ -183,21 +183,21 @@ def _is_iterable(source: object) -> bool:
     return isinstance(source, Iterable) or hasattr(type(source), "__getitem__")
 
 
-def _place_of(source: Any) -> places.Place:
+def _place_of(source: Any) -> locations.Location:
     if inspect.isgenerator(source):
         code = source.gi_code
         name = source.__qualname__.rpartition("<locals>.")[2]
-        return places.Place(name, places.short_path(code.co_filename), code.co_firstlineno)
+        return locations.Location(name, locations.short_path(code.co_filename), code.co_firstlineno)
     if not _is_iterable(source):
-        return places.of_function(source)
+        return locations.of_function(source)
     methods = (getattr(type(source), name, None) for name in _ITERATION_METHODS)
-    return places.of_function(next(filter(None, methods)))
+    return locations.of_function(next(filter(None, methods)))
 
 
-def _place_of_function(function: object) -> places.Place:
+def _place_of_function(function: object) -> locations.Location:
     if not callable(function):
         raise TypeError(f"a stage needs a function, not {type(function).__name__}")
-    return places.of_function(function)
+    return locations.of_function(function)
 
 
 def _calls(count: int) -> int:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Mapping, Sized
 from typing import Any
 
-from stepscope._telemetry.guard import guarded
+from stepscope._runtime.guard import guarded
 
 _NUMBER_BYTES = {bool: 1, int: 8, float: 8, complex: 16}
 _LONG_LIST = 32

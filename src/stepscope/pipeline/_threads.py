@@ -9,8 +9,8 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from stepscope import _names as names
-from stepscope._steps.activities import Activity
-from stepscope._steps.track import local
+from stepscope._recording.events import Activity
+from stepscope._runtime.current import local
 
 Elements = Generator[Any, None, None]
 
@@ -18,7 +18,7 @@ AUTOTUNE = -1
 END: Any = object()
 _STOP_SECONDS = 1.0
 # Hides a helper's own loaders and forward passes from the step recorder.
-_HELPING = Activity(names.DATA, loader="Pipeline", absorbs=True)
+_HELPING = Activity(names.DATA, loader="Pipeline", opaque=True)
 
 
 class _ThisThread(threading.local):
@@ -51,7 +51,7 @@ class Pool(ThreadPoolExecutor):
 def _become_helper(helpers: list[threading.Thread]) -> None:
     helpers.append(threading.current_thread())
     this_thread.in_pipeline = True
-    local.track.enter(_HELPING)
+    local.loop.enter(_HELPING)
 
 
 def _nothing() -> Elements:

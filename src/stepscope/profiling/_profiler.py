@@ -6,8 +6,9 @@ import threading
 import time
 
 from stepscope._metrics.cells import as_float, as_text
-from stepscope._telemetry import clock, streams
-from stepscope._telemetry.guard import warn
+from stepscope._metrics.registry import REGISTRY
+from stepscope._runtime import clock
+from stepscope._runtime.guard import warn
 from stepscope.profiling._events import EventType, ProfileEvent
 
 INVALID_EVENT_HANDLE = 2**32 - 2
@@ -47,7 +48,7 @@ class Profiler:
 
     def reset(self) -> None:
         """Stop, and forget the events. Their handles will end nothing."""
-        with streams.LOCK:
+        with REGISTRY.lock:
             self._enabled = False
             self._first_handle += len(self._events)
             self._events, self._dropped = [], 0
@@ -73,7 +74,7 @@ class Profiler:
         self, handle: int, metadata1: int | None = None, metadata2: int | None = None
     ) -> None:
         """End an event, and replace the metadata that is given."""
-        with streams.LOCK:
+        with REGISTRY.lock:
             index = handle - self._first_handle
             if not self._enabled or not 0 <= index < len(self._events):
                 return
@@ -98,11 +99,11 @@ class Profiler:
             raise ValueError(f"elapsed_us must be finite and not negative, but is {elapsed}")
         event.end_timestamp_us = round(elapsed)
         if self._enabled and event.event_type is not IGNORED:
-            with streams.LOCK:
+            with REGISTRY.lock:
                 self._append(event)
 
     def _begin(self, event: ProfileEvent) -> int:
-        with streams.LOCK:
+        with REGISTRY.lock:
             handle = self._append(event)
             if handle != INVALID_EVENT_HANDLE:
                 event._lane = _lane()
@@ -122,7 +123,7 @@ class Profiler:
             self._warn_of_full_buffer()
             if not self._allow_growth:
                 self._dropped += 1
-                streams.count_dropped("events", "profiler")
+                REGISTRY.count_dropped("events", "profiler")
                 return INVALID_EVENT_HANDLE
         self._events.append(event)
         return self._first_handle + len(self._events) - 1

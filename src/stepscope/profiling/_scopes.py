@@ -2,11 +2,11 @@
 
 from operator import index
 
+from stepscope import _text as text
 from stepscope._metrics.cells import as_text
 from stepscope._names import NODE_INDEX
-from stepscope._steps.blocks import Block
-from stepscope._steps.scopes import OpenScope, open_scope
-from stepscope._telemetry import text
+from stepscope._recording.blocks import Block
+from stepscope._recording.scopes import OpenScope, open_scope
 from stepscope.profiling._events import OPERATOR_TYPES, EventType, ProfileEvent
 from stepscope.profiling._profiler import IGNORED, Profiler
 

@@ -2,41 +2,39 @@
 
 from collections.abc import Iterable
 
+from stepscope._metrics.registry import REGISTRY, Registry
 from stepscope.runtime_metrics import _catalog as catalog
-
-Fetch = tuple[str, float, float, int]  # a loader's name, start and end in seconds, bytes
-
-_busy = catalog.ITERATOR_BUSY.get_cell()
-_lifetime = catalog.ITERATOR_LIFETIME.get_cell()
-_bytes_fetched = catalog.BYTES_FETCHED.get_cell()
-_add_gap = catalog.ITERATOR_GAP.get_cell().add
-_add_duration = catalog.GET_NEXT_DURATION.get_cell().add
 
 
 class IteratorTimes:
     """One iterator's busy time, lifetime, gaps, durations and bytes. Overlap counts once."""
 
-    def __init__(self) -> None:
+    def __init__(self, registry: Registry = REGISTRY) -> None:
+        self._busy = catalog.ITERATOR_BUSY._within(registry).get_cell()
+        self._lifetime = catalog.ITERATOR_LIFETIME._within(registry).get_cell()
+        self._bytes = catalog.BYTES_FETCHED._within(registry).get_cell()
+        self._gaps = catalog.ITERATOR_GAP._within(registry).get_cell()
+        self._durations = catalog.GET_NEXT_DURATION._within(registry).get_cell()
         self._latest_end: float | None = None
 
-    def record(self, fetches: Iterable[Fetch]) -> None:
-        """Take fetches that have ended, in the order in which they started."""
-        latest = self._latest_end
+    def record(self, fetches: Iterable[tuple[str, float, float, int]]) -> None:
+        """Take the loader, start, end and bytes of fetches, in the order in which they started."""
+        latest, add_gap, add_duration = self._latest_end, self._gaps.add, self._durations.add
         busy = idle = 0.0
         fetched = 0
         for _, start, end, size in fetches:
             if latest is None:
                 latest = start
             gap = start - latest if start > latest else 0.0
-            _add_gap(gap * 1e6)
-            _add_duration((end - start) * 1e6)
+            add_gap(gap * 1e6)
+            add_duration((end - start) * 1e6)
             if end > latest:
                 idle += gap
                 busy += end - latest - gap
                 latest = end
             fetched += size
         self._latest_end = latest
-        _busy.increase_by(round(busy * 1e6))
-        _lifetime.increase_by(round((busy + idle) * 1e6))
+        self._busy.increase_by(round(busy * 1e6))
+        self._lifetime.increase_by(round((busy + idle) * 1e6))
         if fetched > 0:
-            _bytes_fetched.increase_by(fetched)
+            self._bytes.increase_by(fetched)

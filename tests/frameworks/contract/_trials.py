@@ -26,8 +26,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import stepscope
-from stepscope._telemetry import guard
-from stepscope_instrumentation._patches import Patches
+from stepscope._runtime import guard
+from stepscope._runtime.replacements import Replacements
+from stepscope.instrumentation import Patches
 
 sys.path.pop(0)  # the jobs are named after the frameworks, and would hide them
 path = Path(sys.argv[1])
@@ -125,7 +126,7 @@ def looks(owner, name):
 
 def disguises():
     """For each function that is replaced, which of the probes can tell."""
-    with mock.patch.object(Patches, "put", autospec=True, side_effect=Patches.put) as put:
+    with mock.patch.object(Replacements, "put", autospec=True, side_effect=Replacements.put) as put:
         stepscope.instrument(**providers)
     places = [call.args[1:3] for call in put.call_args_list if hasattr(call.args[3], "__wrapped__")]
     patched = [looks(*place) for place in places]

@@ -11,7 +11,7 @@ from stepscope._readers.prometheus._fetch import fetch
 from stepscope._readers.prometheus._points import Points
 from stepscope._readers.prometheus._search import find
 from stepscope._run import SILENT, Rank, Run
-from stepscope._telemetry.text import exportable
+from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
 _READINGS_FOR_A_COURSE = 8

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from stepscope import _names as names
 from stepscope._names import Definition
-from stepscope._telemetry.text import metric_name
+from stepscope._text import metric_name
 from stepscope.runtime_metrics._catalog import DEFINITIONS as CATALOG
 
 NAME = "__name__"

@@ -1,0 +1,145 @@
+"""Turns one thread's calls of jitted functions into steps."""
+
+import threading
+import weakref
+from typing import Any
+
+from stepscope.instrumentation import guarded, leave_note
+from stepscope.instrumentation._internal import Activity, Loop, Role, local, names, settings
+from stepscope_instrumentation.jax._clock import JaxClock
+from stepscope_instrumentation.jax._cycles import CycleFinder, some_floats
+from stepscope_instrumentation.jax._functions import Arguments, Site, Variant
+
+_TRAINING = Activity(names.COMPUTE, Role.TRAIN)
+_INFERENCE = Activity(names.COMPUTE, Role.INFER)
+_UPDATE = Activity(names.COMPUTE, Role.UPDATE)
+_MODEL = 1  # JAX has no model objects to tell apart
+
+_GRADIENTS_WITHOUT_STEP = 20
+_NOTE = "JAX steps"
+_NO_STEP = (
+    "This JAX job takes gradient after gradient, but its steps cannot be told, because the new "
+    "weights do not come straight from a jitted function. Jit the whole update, or put "
+    "`with stepscope.step():` around the body of the training loop."
+)
+
+
+class StepFinder:
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.clock: JaxClock | None = None
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._cycles = CycleFinder()
+        self._origins: list[Any] = []
+        self._shapes: set[tuple[int, ...]] = set()  # of what the updates return
+        self._gradients = self._updates = 0
+        self.has_note = False
+
+    @guarded
+    def before(self, site: Site, arguments: Arguments) -> Variant:
+        called = site.variant(arguments)
+        if self.clock:
+            self.clock.look()
+        if self._cycles.calls_left:
+            self._origins = self._cycles.origins(arguments)
+            for update in self._cycles.closing(called, self._origins):
+                # An update is known only once its result comes back, so its first is logged late.
+                if update.last_update == self._updates:
+                    self._log_update(update)
+        if called.takes_gradient:
+            self.loop.enter(_TRAINING, _MODEL)
+        else:
+            self.loop.enter(_INFERENCE, _MODEL if self._evaluates(called, arguments) else None)
+        return called
+
+    @guarded
+    def returned(self, site: Site, expected: Variant, called: Variant, result: Any) -> None:
+        """Call it while the call's activity is still open."""
+        if called.takes_gradient:
+            if called is not expected:
+                self.loop.enter(_TRAINING, _MODEL)
+                self.loop.leave()
+            if not called.in_cycle:
+                self._cycles.consider(called)
+            self.count_gradient()
+        if self._cycles.calls_left:
+            self._cycles.follow(called, self._origins, result)
+            self._origins = []
+        if not self.loop.has_clock and (self._gradients or self.loop.is_running):
+            self._start_clock()
+        if self.clock:
+            self.clock.dispatched(site.witness(result), called.duration)
+
+    @guarded
+    def after(self, called: Variant, result: Any, compiled: bool) -> None:
+        if called.updates and (called.takes_gradient or called.last_gradient != self._gradients):
+            if compiled or not self._shapes:
+                self._shapes |= _shapes(result)
+            self._log_update(called)
+        elif compiled and not self._gradients and not self.loop.is_running:
+            self.loop.setting_up()
+        called.last_update = self._updates
+
+    def count_gradient(self) -> None:
+        self._gradients += 1
+        if self._gradients == _GRADIENTS_WITHOUT_STEP and not self.loop.runtime.loops.publishers:
+            self.has_note = True
+            leave_note(_NOTE, _NO_STEP)
+
+    def withdraw_note(self) -> None:
+        if self.has_note:
+            self.has_note = False
+            leave_note(_NOTE, "")
+
+    def _log_update(self, update: Variant) -> None:
+        self._updates += 1
+        update.last_gradient = self._gradients
+        self.loop.enter(_UPDATE, id(update))
+        self.loop.leave_update(False)  # nothing says whether another update belongs to this step
+
+    def _evaluates(self, called: Variant, arguments: Arguments) -> bool:
+        """Whether it is given arrays like the weights, now and then but not in every step."""
+        idle = self._updates - called.last_update
+        if idle and not called.updates:
+            called.evaluates = idle > 2 and bool(self._shapes & _shapes(arguments))
+        return called.evaluates
+
+    def _start_clock(self) -> None:
+        if settings.DEVICE_TIMING.get():
+            self.clock = JaxClock()
+            self.loop.use_clock(self.clock)
+            weakref.finalize(self, self.clock.stop).atexit = False  # ends with its thread
+
+
+def _shapes(tree: Any) -> set[tuple[int, ...]]:
+    return {array.shape for array in some_floats(tree) if array.ndim}
+
+
+class _Local(threading.local):
+    finder: StepFinder | None = None
+
+
+_local = _Local()
+_finders: weakref.WeakSet[StepFinder] = weakref.WeakSet()
+
+
+def current() -> StepFinder:
+    finder = _local.finder
+    if finder is None or finder.loop is not local.loop:
+        finder = _local.finder = StepFinder(local.loop)
+        _finders.add(finder)
+    return finder
+
+
+def withdraw_notes() -> None:
+    for finder in list(_finders):
+        finder.withdraw_note()
+
+
+def stop() -> None:
+    for finder in list(_finders):
+        finder.start_over()
+        if finder.clock:
+            finder.clock.stop()

@@ -1,0 +1,1 @@
+"""What looks at a loop from outside: stack samples, stalls and resource readings."""

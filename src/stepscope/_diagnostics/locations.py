@@ -1,0 +1,160 @@
+"""Names the function to blame for a stack."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Collection
+from types import CodeType
+from typing import Any, NamedTuple
+
+from stepscope._diagnostics.stacks import Frame, Stack
+
+_OUR_PACKAGES = ("stepscope", "stepscope_instrumentation", "stepscope_exporters")
+_INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_TRANSFORM_METHODS = ("__call__", "forward")
+_DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__")
+_CALLBACK_METHODS = ("on_train_batch_", "on_step_", "on_before_", "on_after_", "on_log")
+# Modules that only pass a call on.
+_PLUMBING = ("torch.nn.modules.module", "torch.autograd.", "torch.utils._contextlib", "wrapt")
+_MAX_SHOWN_FRAMES = 30
+
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+_LIBRARIES = (_STANDARD_LIBRARY, *site.getsitepackages(), site.getusersitepackages())
+
+
+class Location(NamedTuple):
+    function: str
+    file: str = ""
+    line: int = 0
+    caller: str = ""  # the user's function that called it, with file and line
+    callee: str = ""  # the library function that it was in
+
+    def labels(self) -> tuple[str, ...]:
+        return self.function, self.file, str(self.line or ""), self.caller, self.callee
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})"
+
+
+def of_function(function: Any) -> Location:
+    """Where a callable is defined."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not hasattr(function, "__qualname__"):
+        function = type(function).__call__
+    code = getattr(function, "__code__", None)
+    name = _tidy(getattr(function, "__qualname__", ""))
+    return (
+        Location(name, short_path(code.co_filename), code.co_firstlineno)
+        if code
+        else Location(name)
+    )
+
+
+def of_stack(stack: Stack, loop: Collection[CodeType] = ()) -> Location:
+    """The innermost function of the user's, or of a library if the user has none there.
+
+    `loop` holds the functions that the training loop runs in. They are on every stack, so they
+    are named only when nothing else is, and then with the line that was running.
+    """
+    frames = [frame for frame in stack if _is_worth_naming(frame)]
+    depth = next((n for n, frame in enumerate(frames) if is_users(frame.code)), len(frames))
+    library, users = frames[:depth], [frame for frame in frames[depth:] if is_users(frame.code)]
+    inner = users[0] if users else None
+    transform = _library_transform(library, loop)
+    if inner is None or inner.code in loop:
+        if inner is None or (transform and _fetching(library)):
+            chosen = transform or next((f for f in library if f.code not in loop), None)
+            return _defined_at(chosen) if chosen else Location("")
+        called = [frame for frame in reversed(library) if frame.code not in loop]
+        if hooks := [frame for frame in called if frame.code.co_name.startswith(_CALLBACK_METHODS)]:
+            return _defined_at(hooks[-1])._replace(callee=_full_name(hooks[-1]))
+        callee = next(iter(called or library), None)
+        return _running_at(inner)._replace(callee=_full_name(callee) if callee else "")
+    location = _defined_at(inner)
+    if inner.code.co_name in _DATASET_METHODS:
+        return location._replace(callee=_name(transform)) if transform else location
+    callers = [frame for frame in users[1:] if frame.code is not inner.code]
+    if callers and callers[0].code not in loop and inner.code.co_name not in _TRANSFORM_METHODS:
+        return location._replace(caller=str(_defined_at(callers[0])))
+    return location
+
+
+def describe(stack: Stack) -> str:
+    """Functions and lines only, outermost first; never a variable's value."""
+    shown = [frame for frame in stack if not _is_ours(frame)][:_MAX_SHOWN_FRAMES]
+    return "\n".join(f"  {_running_at(frame)}" for frame in reversed(shown))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users(code: CodeType) -> bool:
+    path = code.co_filename
+    generated = path.startswith("<") and not path.startswith(("<std", "<string", "<ipython"))
+    return not (generated or path.startswith(_LIBRARIES) or "site-packages" in path)
+
+
+def is_standard_library(code: CodeType) -> bool:
+    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
+
+
+def short_path(path: str) -> str:
+    """Enough to find the file, without the name of a home folder."""
+    return os.path.basename(path)
+
+
+def _is_ours(frame: Frame) -> bool:
+    return frame.module.partition(".")[0] in _OUR_PACKAGES
+
+
+def _is_worth_naming(frame: Frame) -> bool:
+    return not (
+        _is_ours(frame) or frame.code.co_name in _INLINE or frame.module.startswith(_PLUMBING)
+    )
+
+
+def _fetching(frames: Stack) -> bool:
+    return any(frame.code.co_name in _DATASET_METHODS for frame in frames)
+
+
+def _library_transform(frames: Stack, loop: Collection[CodeType]) -> Frame | None:
+    candidates = [frame for frame in frames if frame.code not in loop]
+    for wanted in (_TRANSFORM_METHODS, _DATASET_METHODS[:2]):
+        for frame in candidates:
+            if frame.code.co_name in wanted:
+                return frame
+    return next((frame for frame in reversed(candidates) if "collate" in frame.code.co_name), None)
+
+
+def _defined_at(frame: Frame) -> Location:
+    return Location(_name(frame), short_path(frame.code.co_filename), frame.code.co_firstlineno)
+
+
+def _running_at(frame: Frame) -> Location:
+    return Location(_name(frame), short_path(frame.code.co_filename), frame.line)
+
+
+def _full_name(frame: Frame) -> str:
+    return f"{frame.module}.{_name(frame)}"
+
+
+def _name(frame: Frame) -> str:
+    code = frame.code
+    return _tidy(getattr(code, "co_qualname", None) or _method_name(code, frame.module))
+
+
+@functools.lru_cache(maxsize=1024)
+def _method_name(code: CodeType, module: str) -> str:
+    """Python 3.10's code objects do not know their class."""
+    for owner in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
+        method = (
+            vars(owner).get(code.co_name) if type(owner).__mro__[-2:] == (type, object) else None
+        )
+        if getattr(method, "__code__", None) is code:
+            return f"{owner.__name__}.{code.co_name}"
+    return code.co_name
+
+
+def _tidy(qualified_name: str) -> str:
+    return qualified_name.rpartition("<locals>.")[2]

@@ -1,0 +1,112 @@
+"""Runs inside a loader's worker process, and tells the parent where its time goes."""
+
+import threading
+import time
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import psutil
+
+from stepscope import _names as names
+from stepscope._diagnostics import locations, stacks
+from stepscope._diagnostics.cpu_time import seconds_wanting_core
+from stepscope._diagnostics.sampler import ROUND_SECONDS, StackSampler
+from stepscope._export.worker_channel import Outbox
+from stepscope._imports import isolated
+from stepscope._recording.functions import FunctionTable
+from stepscope._recording.loaders import Assignment, Loader
+from stepscope._runtime.guard import guarded
+
+if TYPE_CHECKING:
+    from stepscope._runtime.runtime import Runtime
+
+_BUSY_SHARE = 0.5  # a worker that is busier than this may be what the loop waits for
+_MEMORY_COST_SHARE = 0.01  # reading private memory walks the page tables
+_MAX_NAMED_WORKERS = 32
+
+
+class Worker:
+    """Its start, up to the end of its first batch, counts as one piece of work."""
+
+    def __init__(
+        self, runtime: "Runtime", assignment: Assignment, number: int, loop: FrameType
+    ) -> None:
+        runtime.withdraw()  # a spawned worker may have recorded while it imported the script
+        self._runtime = runtime
+        self._loader = Loader(assignment.loader, runtime.metrics)
+        self._name = f"worker {number % _MAX_NAMED_WORKERS}"
+        self._outbox = runtime.outbox = Outbox(
+            runtime.registry, assignment.address, assignment.loader
+        )
+        self._functions = FunctionTable(runtime.metrics, "worker")
+        self._thread_id = threading.get_ident()
+        # A forked worker's stack still holds the frames of the parent's training loop.
+        self._inherited_depth = len(stacks.from_frame(loop))
+        self._part = names.STARTING
+        self._since: float | None = None
+        self._core_seconds = self._busy_seconds = self._memory_due = 0.0
+        self.begin_batch()
+        self._stop = threading.Event()
+        self._sampler = StackSampler(runtime.switch_interval)
+        self._wants_samples = assignment.loop_is_waiting
+        self._task = runtime.scheduler.every(lambda: 0, self._round, "worker")
+
+    @guarded
+    def begin_batch(self) -> None:
+        if self._since is None:
+            self._core_seconds = seconds_wanting_core()
+            self._since = time.perf_counter()
+
+    @guarded
+    def end_batch(self, made: bool) -> None:
+        seconds = time.perf_counter() - (self._since or 0.0)
+        self._since = None
+        self._busy_seconds += seconds
+        on_core = seconds_wanting_core() - self._core_seconds
+        if made:
+            self._loader.count_batch(self._part, seconds, on_core)
+        self._part = names.BATCHES
+        # The user's own metrics must be exact, and this batch may be the last.
+        if self._runtime.started:
+            self._outbox.send()
+
+    @guarded
+    def finish(self) -> None:
+        self._task.stop(timeout=0)
+        self._stop.set()
+        self._outbox.send()
+
+    def _round(self) -> None:
+        self._sampler.spend_round(self._wants_samples, self._stop, self._sample)
+        self._wants_samples = bool(self._report())
+
+    @guarded
+    def _report(self) -> bool:
+        """Send the round's news; returns whether the worker was busy."""
+        now, since = time.perf_counter(), self._since
+        busy, self._busy_seconds = self._busy_seconds + now - (since or now), 0.0
+        if since and now - since > ROUND_SECONDS:
+            stack = self._stack()
+            name = f"{self._name} of {self._loader.name}"
+            self._outbox.note(
+                (name, now - since, locations.of_stack(stack), locations.describe(stack))
+            )
+        if busy and now > self._memory_due and self._part == names.BATCHES:
+            # Private memory, because copy-on-write growth does not show in the resident size.
+            with isolated(psutil):
+                private = psutil.Process().memory_full_info().uss
+            self._runtime.metrics.gauge(names.PROCESS_MEMORY, self._name).set(private)
+            self._memory_due = now + (time.perf_counter() - now) / _MEMORY_COST_SHARE
+        self._outbox.send()
+        return busy > ROUND_SECONDS * _BUSY_SHARE
+
+    @guarded
+    def _sample(self, seconds: float) -> None:
+        part = self._part
+        if self._since is not None:
+            location = locations.of_stack(self._stack())
+            with self._runtime.lock:
+                self._functions.add(names.DATA, location, seconds, self._loader.name, part)
+
+    def _stack(self) -> stacks.Stack:
+        return stacks.of_thread(self._thread_id)[: -self._inherited_depth]

@@ -1,0 +1,47 @@
+"""Publishes where stack samples landed, keeping to the functions that matter."""
+
+from typing import TYPE_CHECKING
+
+from stepscope import _names as names
+from stepscope._metrics.own import OwnMetrics
+from stepscope._recording.events import Role
+from stepscope._recording.segment import Sampled
+
+if TYPE_CHECKING:
+    from stepscope._diagnostics.locations import Location
+
+# A function gets a series of its own once it has this much of the sampled time.
+_MIN_SHARE = 0.01
+_MIN_SECONDS = 0.025
+_MAX_CANDIDATES = 512
+_ELSEWHERE = ("",) * 5
+
+
+class FunctionTable:
+    def __init__(self, metrics: OwnMetrics, process: str = "") -> None:
+        self.metrics = metrics
+        self._process = process
+        self._total = 0.0
+        self._admitted: set[tuple[str, ...]] = set()
+        self._candidates: dict[tuple[str, ...], float] = {}
+
+    def add_samples(self, sampled: Sampled) -> None:
+        for (activity, location), seconds in sampled.items():
+            if activity.role is not Role.WAIT:
+                self.add(activity.phase, location, seconds, activity.loader)
+
+    def add(
+        self, phase: str, location: "Location", seconds: float, loader: str, part: str = ""
+    ) -> None:
+        """Until then its time goes to a series with no function, so that shares stay true."""
+        labels = (phase, *location.labels(), loader, part, self._process)
+        self._total += seconds
+        if labels not in self._admitted:
+            if len(self._candidates) >= _MAX_CANDIDATES:
+                self._candidates.clear()
+            seen = self._candidates[labels] = self._candidates.get(labels, 0.0) + seconds
+            if seen >= max(self._total * _MIN_SHARE, _MIN_SECONDS):
+                self._admitted.add(labels)
+            else:
+                labels = (phase, *_ELSEWHERE, loader, part, self._process)
+        self.metrics.counter(names.FUNCTION_TIME, *labels).increase_by(seconds)

@@ -1,0 +1,290 @@
+"""One thread's training loop. On the hot path, a hook only appends to its event buffer."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stepscope import _names as names
+from stepscope._export.record import SpanRecord
+from stepscope._metrics.own import OwnMetrics
+from stepscope._recording import traces
+from stepscope._recording.detector import StepDetector
+from stepscope._recording.device import DeviceBuffer, DeviceClock
+from stepscope._recording.events import (
+    IDLE,
+    NO_BATCH,
+    Activity,
+    Authority,
+    Mark,
+    Role,
+    Signal,
+    waiting_in,
+)
+from stepscope._recording.operators import StepProfiler
+from stepscope._recording.publisher import Publisher
+from stepscope._recording.steps import Steps
+from stepscope._recording.trials import Trials
+from stepscope._runtime.guard import guarded
+
+if TYPE_CHECKING:
+    from stepscope._diagnostics.stacks import Stack
+    from stepscope._runtime.runtime import Runtime
+
+_MAX_BUFFERED = 3 * 4096
+_ONE_STEP = Mark(Authority.FRAMEWORK)
+
+
+class Position(NamedTuple):
+    activity: Activity
+    since: float  # the last event
+    inside: bool  # of any activity
+
+
+class Loop:
+    """A thread keeps it for life. Each of its trials has another `publisher`."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self.runtime = runtime
+        self.thread = threading.current_thread()
+        self.detector = StepDetector()
+        self.trials = Trials(self)
+        self.call_stack: Stack = []  # where the thread stood when a step last ended
+        self.kept: deque[SpanRecord] = deque()  # scopes that wait for their step to end
+        self.keeps_scopes = self.is_running = self.in_forward = False
+        self.is_opening = False  # the sinks, which can take seconds on a busy host
+        # The outermost open `step`. Weak, since an interrupt can keep it from ever being left.
+        self.marked: weakref.ref[Any] | None = None
+        self.marked_depth = 0
+        self.steps_until_batch = 0
+        self._now = runtime.clock
+        # Kind, time and detail, flat: a tuple kept for each would make the collector run oftener.
+        self._events: list[Any] | DeviceBuffer = []
+        self._append: Callable[[Any], None] = self._events.extend
+        self._publisher: Publisher | None = None
+        self._profiler = StepProfiler(runtime)
+        self._counted_until = 0.0
+        self._trains = self._has_sinks = self._is_announced = False
+
+    def enter(self, activity: Activity, detail: Any = None) -> None:
+        self._append((activity, self._now(), detail))
+
+    def leave(self, result: Any = None) -> None:
+        self._append((None, self._now(), result))
+        if len(self._events) > _MAX_BUFFERED:
+            self.aggregate()
+
+    def leave_update(self, only_optimizer: bool) -> None:
+        """Leave an `UPDATE`, which may have ended a step."""
+        self._append((None, self._now(), only_optimizer))
+        self.steps_until_batch -= 1
+        if self.steps_until_batch <= 0:
+            self._end_batch()
+
+    def fetch(
+        self,
+        activity: Activity,
+        site: object,
+        measure: Callable[[Any], tuple[int, int] | None],
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """Time a call that gives a batch. `measure` is guarded, and gives samples and bytes."""
+        size = None
+        self.enter(activity, site)
+        try:
+            batch = function(*args, **kwargs)
+            size = measure(batch) or (0, 0)
+            return batch
+        finally:
+            self.leave(None if size is NO_BATCH else size)
+
+    def begin_step(self, authority: Authority = Authority.FRAMEWORK) -> None:
+        """Optional for frameworks: it keeps forward passes in a step from reading as evaluation."""
+        if not self.is_running:
+            self.start()
+        self._append((Signal.BEGIN_STEP, self._now(), authority))
+
+    def end_step(self, mark: Mark = _ONE_STEP) -> None:
+        self._append((Signal.END_STEP, self._now(), mark))
+        self.steps_until_batch -= mark.count
+        if self.steps_until_batch <= 0:
+            self._end_batch()
+
+    @guarded
+    def backdate(self, activity: Activity, seconds: float) -> None:
+        """The last `seconds`, or all since the last event if that is less, were `activity`."""
+        with self.runtime.lock:
+            events, now = self._events, self._now()
+            if isinstance(events, list):
+                last = events[-2] if events else self.detector.last_event_at
+                events += (activity, max(now - seconds, last), None, None, now, None)
+
+    def setting_up(self) -> None:
+        """What the thread did so far is no part of its first step."""
+        self.runtime.prepare()
+        self._trains = True
+        self._append((Signal.SET_UP, self._now(), None))
+
+    @guarded
+    def start(self) -> None:
+        """Training is starting on this thread: monitor it, and keep its scopes for it."""
+        runtime = self.runtime
+        if runtime.outbox:
+            return
+        self.is_running = self.keeps_scopes = self._trains = True
+        with runtime.lock:
+            runtime.loops.monitored.add(self)
+        runtime.start_monitor()
+        self._locate()
+        for listener in runtime.listeners.loop_start:
+            listener()
+        self._is_announced = True
+        self._profiler.before_step(self.publisher)
+
+    def end(self) -> None:
+        self._append((Signal.END_LOOP, self._now(), None))
+        self.is_running = self.keeps_scopes = False
+        self.steps_until_batch = 0
+        self.aggregate(impatient=True)
+        if self.thread is threading.current_thread():
+            self._profiler.finish()
+
+    @guarded
+    def start_anew(self) -> None:
+        """Training goes on with another model and optimizer, so what follows is another loop."""
+        if self.is_between_steps():
+            self.end()
+            self.switch_to(None)
+
+    def is_between_steps(self) -> bool:
+        self.aggregate(impatient=True)
+        return self.detector.has_steps and not self.detector.inside_activity and self._may_switch()
+
+    def switch_to(self, publisher: Publisher | None) -> Publisher | None:
+        """Give the step under way to that loop, or to a new one. Returns the one that it leaves."""
+        self.runtime.loops.loaders.receive()
+        self.aggregate(impatient=True)
+        if not self._may_switch():
+            return None
+        self.aggregate(impatient=True, then=StepDetector.close_pending_step)
+        with self.runtime.lock:
+            left, self._publisher = self._publisher, publisher
+            self.detector.has_steps, self.steps_until_batch = False, 0
+        self.trials.start_over()
+        return left
+
+    def use_clock(self, clock: DeviceClock) -> None:
+        """Time later events by an asynchronous device. Call it on the loop's own thread."""
+        self.aggregate(impatient=True)
+        self._events = DeviceBuffer(clock)
+        self._append = self._events.append
+
+    @property
+    def publisher(self) -> Publisher:
+        """The loop takes its number when this is first asked for."""
+        with self.runtime.lock:
+            self._publisher = self._publisher or self.runtime.loops.next_publisher()
+            return self._publisher
+
+    @property
+    def metrics(self) -> OwnMetrics:
+        """A thread that does not train, such as a prefetcher's, works for the latest loop."""
+        if self._trains:
+            return (self._publisher or self.publisher).metrics
+        return self.runtime.loops.latest_metrics()
+
+    @property
+    def in_marked_step(self) -> bool:
+        marked = self.marked
+        return marked is not None and marked() is not None
+
+    @property
+    def has_clock(self) -> bool:
+        return isinstance(self._events, DeviceBuffer)
+
+    def position(self) -> Position:
+        """Call it after `aggregate`. A device's events lag, so then this asks about the host."""
+        events, detector = self._events, self.detector
+        if isinstance(events, list):
+            return Position(detector.activity, detector.last_event_at, detector.inside_activity)
+        outermost, *inner = events.open_on_host[:] or [IDLE]
+        waiting = any(activity.role is Role.WAIT for activity in (outermost, *inner))
+        shown = outermost if outermost.opaque or not inner else inner[-1]
+        return Position(
+            waiting_in(outermost.phase) if waiting else shown,
+            max(events.logged_at, detector.last_event_at),
+            outermost is not IDLE,
+        )
+
+    def catch_up(self) -> None:
+        self.aggregate(then=StepDetector.close_all)
+
+    @guarded
+    def aggregate(
+        self, impatient: bool = False, then: Callable[[StepDetector], None] | None = None
+    ) -> None:
+        """Turn the buffered events into metrics and traces. Any thread may."""
+        runtime, detector = self.runtime, self.detector
+        if not (impatient or then) and (monitor := runtime.monitor) and monitor.is_overdue():
+            return  # until it is known whether the process was suspended
+        with runtime.lock:
+            detector.feed(self._take_events(impatient))
+            if then:
+                then(detector)
+            if detector.has_closed and not (self._has_sinks or impatient):
+                return  # the first step's own thread is still opening them
+            outgoing = [trace for steps in detector.take() for trace in self._publish(steps)]
+            if runtime.started:
+                runtime.loops.fetches.publish(detector.fetches)
+            if self.kept and not self.is_running:
+                outgoing.append(traces.all_strays(self.kept))
+            if self._profiler.holds(outgoing):
+                return
+        traces.send(runtime, outgoing)
+
+    def _take_events(self, impatient: bool) -> list[Any]:
+        events = self._events
+        if isinstance(events, DeviceBuffer):
+            return events.take_finished(impatient)
+        taken = events[:]
+        del events[: len(taken)]  # the loop's thread may have appended more meanwhile
+        return taken
+
+    def _publish(self, steps: Steps) -> list[traces.Outgoing]:
+        traced = self.publisher.publish(steps)
+        # What a batch leaves out between its steps is put at its end, which no loop can tell.
+        start = max(steps.starts[0], self._counted_until)
+        self._counted_until = start + sum(map(sum, steps.seconds.values()))
+        if (overlap := self.runtime.loops.coverage.add(start, self._counted_until)) > 0:
+            self.runtime.metrics.counter(names.OVERLAP_TIME).increase_by(overlap)
+        return traces.gather(self.kept, steps, traced)
+
+    def _may_switch(self) -> bool:
+        """What trains inside a marked step or a trainer's loop, such as a probe, is part of it."""
+        return not self.in_marked_step and self.detector.authority is not Authority.FRAMEWORK
+
+    def _locate(self) -> None:
+        if monitor := self.runtime.monitor:
+            monitor.locate(self)
+
+    @guarded
+    def _end_batch(self) -> None:
+        runtime = self.runtime
+        if not (self.is_running and self._is_announced):
+            self.start()
+        if not runtime.started:
+            self.is_opening = True
+            try:
+                runtime.start()
+            finally:
+                self.is_opening = False
+        self._has_sinks = True
+        self._locate()
+        self.aggregate()
+        self._profiler.before_step(publisher := self.publisher)
+        runtime.keep_up()
+        self.steps_until_batch = publisher.policy.steps_per_batch()

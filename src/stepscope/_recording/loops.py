@@ -1,0 +1,64 @@
+"""All the loops of a process, and what they share."""
+
+from typing import TYPE_CHECKING
+
+from stepscope import _names as names
+from stepscope._metrics.own import OwnMetrics
+from stepscope._recording.budget import SpanBudget
+from stepscope._recording.fetches import FetchMetrics
+from stepscope._recording.loaders import Loaders
+from stepscope._recording.loop import Loop
+from stepscope._recording.overlap import Coverage
+from stepscope._recording.publisher import Publisher
+from stepscope._recording.trace_policy import TracePolicy
+
+if TYPE_CHECKING:
+    from stepscope._runtime.runtime import Runtime
+
+
+class Loops:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self.loaders = Loaders(runtime)
+        self.fetches = FetchMetrics(runtime.registry)
+        self.forget()
+
+    def forget(self) -> None:
+        self.monitored: set[Loop] = set()  # those that have started, until their thread ends
+        self.publishers: list[Publisher] = []
+        self.coverage = Coverage()
+        self.span_budget = SpanBudget()
+
+    def create(self) -> Loop:
+        """For the calling thread."""
+        return Loop(self._runtime)
+
+    def all(self) -> list[Loop]:
+        with self._runtime.lock:
+            return list(self.monitored)
+
+    def next_publisher(self) -> Publisher:
+        """Call it under the lock. Past the limit, all loops share one."""
+        number, metrics = len(self.publishers) + 1, self._runtime.metrics
+        if number <= names.MAX_LOOPS + 1:
+            label = str(number) if number <= names.MAX_LOOPS else names.LATER_LOOPS
+            metrics = metrics.for_loop(label) if number > 1 else metrics
+            self.publishers.append(Publisher(self, metrics, TracePolicy(self._runtime.identity)))
+        return self.publishers[-1]
+
+    def latest_metrics(self) -> OwnMetrics:
+        return self.publishers[-1].metrics if self.publishers else self._runtime.metrics
+
+    def aggregate(self) -> None:
+        for loop in self.all():
+            loop.aggregate()
+
+    def catch_up(self) -> None:
+        self.loaders.receive()
+        for loop in self.all():
+            loop.catch_up()
+
+    def end(self) -> None:
+        self.loaders.receive()
+        for loop in self.all():
+            loop.end()

@@ -1,0 +1,132 @@
+"""Turns one loop's steps into metrics, which cover them all, and picks those to trace."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+from stepscope import _names as names
+from stepscope._metrics.own import OwnMetrics
+from stepscope._recording.events import Role
+from stepscope._recording.functions import FunctionTable
+from stepscope._recording.segment import Segment
+from stepscope._recording.steps import Steps, total
+from stepscope._recording.trace_policy import TracePolicy
+
+if TYPE_CHECKING:
+    from stepscope._recording.loops import Loops
+
+WARMUP_STEPS = 3
+
+
+class Traced(NamedTuple):
+    """A step to be sent. Its duration is recorded then, so that it can point to the trace."""
+
+    segment: Segment
+    number: int
+    repeats: int
+    seconds: float
+    slow: bool
+    metrics: OwnMetrics
+
+
+class Publisher:
+    """One for each loop that reports tell apart. Call it under the lock."""
+
+    def __init__(self, loops: "Loops", metrics: OwnMetrics, policy: TracePolicy) -> None:
+        self.metrics = metrics
+        self.policy = policy
+        self.number = self.steps = 0
+        self.phase_seconds: dict[str, float] = defaultdict(float)
+        self._loops = loops
+        self._functions = FunctionTable(metrics)
+        self._warmup_left = WARMUP_STEPS
+        self._worst = dict.fromkeys(names.PHASES, (0.0, 0.0))  # the second worst, and the worst
+
+    def publish(self, steps: Steps) -> dict[int, Traced]:
+        """Returns the steps to trace, by row."""
+        rows, by_phase = len(steps.marks), defaultdict(list)
+        for activity, column in steps.seconds.items():
+            by_phase[activity.phase].append(column)
+        phases = {phase: total(columns, rows) for phase, columns in by_phase.items()}
+        warmup = self._publish_warmup(steps, phases) if self._warmup_left else []
+        durations = total([c for phase, c in phases.items() if phase not in names.PAUSES], rows)
+        numbers, traced = self._publish_steps(steps, durations)
+        self._publish_totals(steps, warmup)
+        for phase, column in phases.items():
+            if max(column) > self._worst[phase][0]:
+                self._publish_spikes(phase, column, numbers, warmup)
+        if checkpoints := sum(map(bool, phases.get(names.CHECKPOINT, ()))):
+            self.metrics.counter(names.CHECKPOINTS).increase_by(checkpoints)
+        for row, sampled in steps.sampled.items():
+            if row not in warmup:
+                self._functions.add_samples(sampled)
+        return traced
+
+    def _publish_warmup(self, steps: Steps, phases: dict[str, list[float]]) -> list[int]:
+        rows = [row for row, mark in enumerate(steps.marks) if mark.count][: self._warmup_left]
+        self._warmup_left -= len(rows)
+        for row in rows:
+            self.metrics.counter(names.WARMUP_STEPS).increase_by(steps.marks[row].count)
+            for phase, column in phases.items():
+                if column[row] and phase not in names.PAUSES:
+                    self.metrics.counter(names.WARMUP_TIME, phase).increase_by(column[row])
+        return rows
+
+    def _publish_steps(
+        self, steps: Steps, durations: list[float]
+    ) -> tuple[list[int], dict[int, Traced]]:
+        numbers: list[int] = []
+        traced: dict[int, Traced] = {}
+        untraced: list[float] = []
+        number, done, samples, judge = self.number, 0, 0, self.policy.judge
+        for (_, count, given, marked), seconds, end, fetched in zip(
+            steps.marks, durations, steps.ends, steps.samples, strict=True
+        ):
+            if count:
+                number = number + count if given is None else given
+                done += count
+                samples += fetched if marked is None else marked
+                seconds = seconds / count if seconds > 0 else 0.0
+                is_traced, slow = judge(number, count, seconds, end)
+                if is_traced:
+                    segment = steps.segment(row := len(numbers))
+                    traced[row] = Traced(segment, number, count, seconds, slow, self.metrics)
+                else:
+                    untraced += [seconds] * count
+            numbers.append(number)
+        self.number, self.steps = number, self.steps + done
+        if done:
+            self.metrics.counter(names.STEPS).increase_by(done)
+        if samples:
+            self.metrics.counter(names.SAMPLES).increase_by(int(samples))
+        if untraced:
+            self.metrics.sampler(names.STEP_DURATION).add_traced(untraced, None)
+        return numbers, traced
+
+    def _publish_totals(self, steps: Steps, warmup: list[int]) -> None:
+        counter = self.metrics.counter
+        for activity, column in steps.seconds.items():
+            if (seconds := sum(column)) <= 0:
+                continue
+            phase = activity.phase
+            self.phase_seconds[phase] += seconds
+            counter(names.PHASE_TIME, phase).increase_by(seconds)
+            if activity.loader:
+                self._loops.loaders.credit(activity.loader, self.metrics)
+                wait = counter(names.LOADER_WAIT, activity.loader, phase, activity.part)
+                wait.increase_by(seconds)
+            # Ranks that start at different times are no stragglers.
+            elif activity.role is Role.WAIT and (
+                seconds := seconds - sum(column[r] for r in warmup)
+            ):
+                counter(names.COMMUNICATION_TIME, phase).increase_by(max(seconds, 0.0))
+
+    def _publish_spikes(
+        self, phase: str, column: list[float], numbers: list[int], warmup: list[int]
+    ) -> None:
+        second, worst = self._worst[phase]
+        for row, seconds in enumerate(column):
+            if seconds > second and row not in warmup:
+                if seconds > worst:
+                    self.metrics.gauge(names.SPIKE_STEP, phase).set(numbers[row])
+                second, worst = self._worst[phase] = min(seconds, worst), max(seconds, worst)
+                self.metrics.gauge(names.SPIKE_TIME, phase).set(worst - second)

@@ -1,0 +1,38 @@
+"""The process's runtime and each thread's loop, both made on first use."""
+
+import threading
+from typing import TYPE_CHECKING
+
+from stepscope._imports import isolated
+
+if TYPE_CHECKING:
+    from stepscope._recording.loop import Loop
+    from stepscope._runtime.runtime import Runtime
+
+_made: "dict[None, Runtime]" = {}
+
+
+def runtime() -> "Runtime":
+    if not _made:
+        with isolated():
+            from stepscope._runtime.runtime import Runtime
+
+        # With no lock, which a fork could leave held. A runtime is inert until it is attached.
+        if _made.setdefault(None, candidate := Runtime()) is candidate:
+            candidate.attach()
+    return _made[None]
+
+
+class _Local(threading.local):
+    """Hooks read `local.loop`, which costs less than a call."""
+
+    loop: "Loop"
+
+    def __getattr__(self, name: str) -> "Loop":
+        if name != "loop":
+            raise AttributeError(name)
+        self.loop = runtime().loops.create()
+        return self.loop
+
+
+local = _Local()

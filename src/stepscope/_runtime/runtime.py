@@ -1,0 +1,277 @@
+"""The owner of all recording state: dormant, started by the first record, flushed at the end.
+
+Importing this module imports nothing of OpenTelemetry.
+"""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _names as names
+from stepscope._diagnostics.switch_interval import SwitchInterval
+from stepscope._export.record import SpanRecord
+from stepscope._imports import isolated
+from stepscope._metrics.own import OwnMetrics
+from stepscope._metrics.registry import REGISTRY, Labels, Registry, Stream
+from stepscope._recording.loops import Loops
+from stepscope._recording.scopes import leave_all_scopes
+from stepscope._runtime import current, settings
+from stepscope._runtime.guard import guarded
+from stepscope._runtime.hooks import ProcessHooks
+from stepscope._runtime.identity import Identity, host
+from stepscope._runtime.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Tracer
+
+    from stepscope._diagnostics.monitor import Monitor
+    from stepscope._diagnostics.worker import Worker
+    from stepscope._export.sinks import Sinks
+    from stepscope._export.worker_channel import Outbox
+    from stepscope._live import LiveRun
+    from stepscope._recording.loaders import Assignment
+    from stepscope._recording.operators import OperatorProfiler
+
+_SECONDS_BETWEEN_ATTEMPTS = 1.0
+
+
+class Listeners:
+    """What instrumentors ask to be called for. Like their patches, it outlasts a fork."""
+
+    def __init__(self) -> None:
+        self.loop_start: list[Callable[[], object]] = []  # on the loop's thread
+        self.collection: list[Callable[[], object]] = []  # before each, on any thread
+        self.reading: list[Callable[[bool], object]] = []  # of resources; True for the last
+        self.profilers: list[OperatorProfiler] = []
+
+
+class Runtime:
+    """Only the process's own is attached; a test builds others, with a fake clock."""
+
+    def __init__(
+        self,
+        registry: Registry = REGISTRY,
+        clock: Callable[[], float] = time.perf_counter,
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        self.registry, self.lock = registry, registry.lock
+        self.clock = clock
+        self.scheduler = scheduler or Scheduler()
+        self.identity = Identity()
+        self.metrics = OwnMetrics(registry)
+        self.listeners = Listeners()
+        self.instrumentors: set[object] = set()  # those that are on
+        self.switch_interval = SwitchInterval()
+        self.outbox: Outbox | None = None  # in a loader's worker, which exports nothing itself
+        self._hooks: ProcessHooks | None = None
+        self._default_store: Path | None = None
+        self._is_prepared = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.started = self._is_open = False
+        self.loops = Loops(self)
+        self.monitor: Monitor | None = None
+        self._lifecycle = threading.RLock()
+        self._attempted_at = 0.0
+        self._known_providers: list[Any] = []
+
+    def attach(self) -> None:
+        """Become the process's runtime."""
+        self.registry.owner = self
+        self._hooks = ProcessHooks(self)
+
+    @functools.cached_property
+    def sinks(self) -> "Sinks":
+        with isolated():
+            from stepscope._export.sinks import Sinks
+
+        return Sinks(self)
+
+    @functools.cached_property
+    def live(self) -> "LiveRun":
+        with isolated():
+            from stepscope._live import LiveRun
+
+        return LiveRun(self)
+
+    def may_record(self) -> bool:
+        return not (self.outbox or settings.SDK_DISABLED.get() or sys.is_finalizing())
+
+    @guarded
+    def prepare(self) -> None:
+        """Do the slow imports now, outside the training loop. The process stays dormant."""
+        if not self._is_prepared and self.may_record():
+            with isolated():
+                import stepscope._diagnostics.monitor
+                import stepscope._diagnostics.worker
+                import stepscope._runtime.sigterm  # noqa: F401
+
+                self.live.prepare(will_advise=self.sinks.prepare())
+            self._is_prepared = True
+
+    def use_store_by_default(self) -> None:
+        """Being instrumented asks for a record, even where there is no other sink."""
+        self._default_store = Path(settings.DEFAULT_DIR).absolute()
+        self._open()
+
+    def use_providers(self, tracer_provider: Any, meter_provider: Any) -> tuple[Any, Any]:
+        """Prefer these to the global and the private providers; returns the pair they replace."""
+        replaced = self.sinks.explicit
+        self.sinks.explicit = (tracer_provider, meter_provider)
+        self._open()
+        return replaced
+
+    def start(self) -> None:
+        with self._lifecycle:
+            if not self.started:
+                self.started = True
+                self._open()
+
+    def start_monitor(self) -> None:
+        if not self.monitor and self.may_record():
+            with isolated():
+                from stepscope._diagnostics.monitor import Monitor
+
+            monitor = Monitor(self)
+            with self.lock:  # two loops may start at once
+                self.monitor = self.monitor or monitor
+            if self.monitor is monitor:
+                monitor.start()
+
+    def keep_up(self) -> None:
+        """Try again to open what could not be opened, and follow the job's changes of providers."""
+        if not self._is_open:
+            if time.monotonic() - self._attempted_at > _SECONDS_BETWEEN_ATTEMPTS:
+                self._open()
+        elif self._hooks and (found := self.sinks.foreign_providers()) != self._known_providers:
+            self._known_providers = found
+            self._hooks.hook_exit()  # ours must run before a provider's shutdown
+
+    def tracers(self) -> "list[Tracer]":
+        return self.sinks.tracers() if self._is_open else []
+
+    def send(self, root: SpanRecord, trace_id: int | None = None) -> "Context | None":
+        """Send a finished span and its descendants as one trace; returns the root's context."""
+        return (
+            self.sinks.spans.send(tracers, root, trace_id) if (tracers := self.tracers()) else None
+        )
+
+    def is_exporting(self) -> bool:
+        return self._is_open and self.sinks.is_exporting()
+
+    def flush_soon(self) -> None:
+        if self._is_open:
+            self.sinks.wake()
+
+    def catch_up(self) -> None:
+        """Bring the metrics up to date, with the step that waits to be told that it is over."""
+        self.loops.catch_up()
+        if monitor := self.monitor:
+            monitor.take_readings(last=True)
+
+    def flush_in_peril(self, state: str) -> None:
+        """The job handles this signal itself, and may or may not survive it."""
+        with self._lifecycle:
+            if self._is_open:
+                self.metrics.text(names.STATE).set(state)
+                self.registry.collect()
+                self.sinks.flush(foreign=True)
+
+    @guarded
+    def stop(self, state: str = names.FINISHED, flush_foreign: bool = False) -> None:
+        """Record how the process ended, flush within the deadline and become dormant again."""
+        with self._lifecycle:
+            if not self._is_open:
+                self._open()
+            self._end_loops()
+            if self._is_open:
+                self.metrics.text(names.STATE).set(state)
+                self.registry.drain_cells()
+                self.sinks.close(idle=self.sinks.flush(flush_foreign))
+            self.started = self._is_open = False
+
+    def withdraw(self) -> None:
+        """Stop, and take the hooks out of the process."""
+        self.stop()
+        if self._hooks:
+            self._hooks.release()
+
+    def uninstrument(self) -> None:
+        self.withdraw()
+        self._default_store = None
+        if "sinks" in vars(self):
+            self.use_providers(None, None)
+
+    def forget_loops(self) -> None:
+        """The next step is the first, of the first loop."""
+        self.loops.forget()
+        vars(current.local).clear()
+
+    def become_worker(self, assignment: "Assignment", number: int, loop: FrameType) -> "Worker":
+        """Of a loader. From now on the process reports to its parent, and exports nothing."""
+        with isolated():
+            from stepscope._diagnostics.worker import Worker
+
+        return Worker(self, assignment, number, loop)
+
+    def after_fork(self) -> None:
+        """The child is dormant, and counts from zero."""
+        self.registry.start_from_zero()
+        self.switch_interval.restore()
+        if "sinks" in vars(self):
+            self.sinks.leave_parent()
+        vars(self).pop("live", None)
+        vars(current.local).clear()
+        leave_all_scopes()
+        self._start_afresh()
+
+    # What the registry asks of its owner
+
+    def refresh(self) -> None:
+        self.loops.aggregate()
+        for listener in self.listeners.collection:
+            listener()
+
+    def bind(self, stream: Stream) -> None:
+        if "sinks" in vars(self):
+            self.sinks.bind(stream)
+
+    def deliver(
+        self, stream: Stream, labels: Labels, samples: Sequence[float], exemplar: "Context | None"
+    ) -> bool:
+        if self.outbox:
+            return self.outbox.keep_samples(stream, labels, samples)
+        return self._is_open and self.sinks.deliver(stream, labels, samples, exemplar)
+
+    @guarded
+    def _open(self) -> None:
+        with self._lifecycle:
+            if not (self.started and self.may_record()):
+                return
+            self._attempted_at = time.monotonic()
+            if self._hooks:
+                self._hooks.hook_exit()  # first, since it makes the last attempt
+            with isolated():
+                settings.check()
+                self.metrics.text(names.STATE).set(names.RUNNING)
+                self.metrics.text(names.HOST).set(host())
+                self.sinks.open(self._default_store)
+                self._is_open = True
+                if self._hooks and self.sinks.has_any():
+                    self._hooks.intercept()
+
+    @guarded
+    def _end_loops(self) -> None:
+        monitor, self.monitor = self.monitor, None
+        if monitor:
+            monitor.stop()
+        self.loops.end()
+        if monitor:
+            monitor.take_readings(last=True)

@@ -1,1 +1,0 @@
-"""Where recorded data goes: settings, providers, the run store, fork, exit and signals."""

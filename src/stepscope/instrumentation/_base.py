@@ -1,0 +1,82 @@
+"""What every instrumentor does alike: wait for its framework, check it, patch it, undo it."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable, Collection
+from types import ModuleType
+from typing import Any, ClassVar
+
+import wrapt
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+
+from stepscope._imports import isolated
+from stepscope._runtime import settings
+from stepscope._runtime.current import runtime
+from stepscope._runtime.guard import guarded, warn_once
+from stepscope.instrumentation._patches import Patches
+
+Install = Callable[[ModuleType, Patches], object]
+
+
+class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has no types
+    """Patches a framework once the job has imported it.
+
+    OTel's loader checks versions for a whole distribution, which may hold many instrumentors, so
+    each checks its own, against the module that was really imported.
+    """
+
+    oldest_versions: ClassVar[dict[str, str]] = {}  # by package
+    # By the framework's module: an `install(module, patches)` to call once it has been imported,
+    # or the name of a module that has one.
+    hooks: ClassVar[dict[str, Install | str]] = {}
+
+    _patches: Patches | None = None
+
+    def instrumentation_dependencies(self) -> Collection[str]:
+        return ()
+
+    @guarded
+    def _instrument(self, **kwargs: Any) -> None:
+        if settings.SDK_DISABLED.get():
+            return
+        runtime().instrumentors.add(self)
+        runtime().use_store_by_default()
+        providers = (kwargs.get("tracer_provider"), kwargs.get("meter_provider"))
+        if any(providers):
+            runtime().use_providers(*providers)
+        patches = self._patches = Patches()
+        for watched, hook in self.hooks.items():
+            wrapt.register_post_import_hook(
+                lambda module, hook=hook: self._install(module, hook, patches), watched
+            )
+
+    @guarded
+    def _uninstrument(self, **kwargs: Any) -> None:
+        if self._patches:
+            self._patches.undo()
+        self._patches = None
+        runtime().instrumentors.discard(self)
+        if not runtime().instrumentors:
+            runtime().uninstrument()
+
+    @guarded
+    def _install(self, module: ModuleType, hook: Install | str, patches: Patches) -> None:
+        # An import hook cannot be taken back, so one from before an `uninstrument` may still fire.
+        if patches is self._patches and self._is_supported():
+            with isolated():
+                install = importlib.import_module(hook).install if isinstance(hook, str) else hook
+                install(module, patches)
+
+    def _is_supported(self) -> bool:
+        for package, oldest in self.oldest_versions.items():
+            version = str(getattr(sys.modules.get(package), "__version__", ""))
+            if version and _release(version) < _release(oldest):
+                needed = f"{oldest} or later is needed"
+                warn_once(package, f"{package} {version} is not measured; {needed}")
+                return False
+        return True
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

@@ -1,0 +1,31 @@
+"""What only stepscope's own instrumentors use. Any release may change it."""
+
+from stepscope import _names as names
+from stepscope import runtime_metrics
+from stepscope._diagnostics import locations
+from stepscope._diagnostics.cpu_time import seconds_wanting_core
+from stepscope._diagnostics.locations import Location
+from stepscope._recording.events import (
+    COMMUNICATION,
+    INFERENCE,
+    MARKED,
+    NO_BATCH,
+    UPDATE,
+    Activity,
+    Authority,
+    Mark,
+    Role,
+)
+from stepscope._recording.loaders import Assignment, Loader
+from stepscope._recording.loop import Loop
+from stepscope._recording.operators import Operator
+from stepscope._recording.scopes import open_scope
+from stepscope._recording.stages import StageMeter
+from stepscope._runtime import clock, settings, threads
+from stepscope._runtime.current import local, runtime
+from stepscope._runtime.guard import warn_once
+from stepscope._runtime.interruptions import is_interruption
+from stepscope._runtime.objects import Notes, fields, forgetful_ref
+from stepscope._runtime.replacements import Function
+from stepscope.instrumentation._loop import loader_for, record_compilation
+from stepscope.runtime_metrics._catalog import DEFINITIONS, FAMILIES

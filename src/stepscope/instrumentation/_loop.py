@@ -1,0 +1,56 @@
+"""What an instrumentor can say about a thread's training."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stepscope import _names as names
+from stepscope._recording.events import Activity
+from stepscope._recording.loaders import Loader
+from stepscope._runtime.current import local, runtime
+
+if TYPE_CHECKING:
+    from stepscope._diagnostics.locations import Location
+
+
+class TrainingLoop(Protocol):
+    """Each method is for the loop's own thread."""
+
+    def enter(self, activity: Activity) -> None:
+        """Count the time from now on under this activity."""
+
+    def leave(self) -> None:
+        """Go back to what the innermost activity interrupted."""
+
+    def begin_step(self) -> None:
+        """The framework knows its steps, so none is detected until the loop ends."""
+
+    def end_step(self) -> None:
+        """A step runs from the end of the one before."""
+
+    def end(self) -> None:
+        """Training is over for now, and the time until it goes on is no part of a step."""
+
+    def start_anew(self) -> None:
+        """What follows trains another model, and gets steps and a verdict of its own."""
+
+
+def current_loop() -> TrainingLoop:
+    """The calling thread's."""
+    return local.loop
+
+
+def leave_note(topic: str, text: str) -> None:
+    """Tell the report's reader of something that could not be measured, and what to do."""
+    runtime().metrics.text(names.NOTE, topic).set(text)
+
+
+def loader_for(owner: Any, kind: str) -> Loader:
+    return runtime().loops.loaders.get(owner, kind, local.loop.metrics)
+
+
+def record_compilation(function: "Location", seconds: float, again: bool, reason: str = "") -> None:
+    """`reason` may name variables, shapes and types, but never a variable's value."""
+    metrics, labels = local.loop.metrics, (*function.labels()[:3], "true" if again else "false")
+    metrics.counter(names.COMPILATIONS, *labels).increase_by(1)
+    metrics.counter(names.COMPILE_TIME, *labels).increase_by(seconds)
+    if again and reason:
+        metrics.text(names.COMPILE_REASON, function.function).set(reason)
