@@ -183,11 +183,11 @@ class Rank:
         return self.seconds - sum(self.communication.values())
 
     @property
-    def own_seconds_a_step(self) -> float:
+    def own_seconds_per_step(self) -> float:
         return self.own_seconds / max(self.steps, 1)
 
     @property
-    def wait_a_step(self) -> float:
+    def wait_per_step(self) -> float:
         return sum(self.communication.values()) / max(self.steps, 1)
 
 
@@ -249,7 +249,7 @@ class Run:
     def typical(self) -> Rank:
         """The rank in the middle, by the time that it spends other than waiting for the rest."""
         training = [rank for rank in self.ranks if rank.steps] or [*self.ranks] or [Rank()]
-        training.sort(key=lambda rank: rank.own_seconds_a_step)
+        training.sort(key=lambda rank: rank.own_seconds_per_step)
         return training[(len(training) - 1) // 2]
 
     @property

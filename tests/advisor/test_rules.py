@@ -251,7 +251,7 @@ def test_a_leak_is_named_with_its_rate_and_its_end():
     rank = rank_of(steady(400), memory, memory_available=6000 * MIB)
     finding = warnings(rank)["memory_growth"]
     assert (finding.severity, finding.culprit) == ("critical", "loader worker 1")
-    assert "1 MiB a step" in finding.evidence
+    assert "1 MiB per step" in finding.evidence
     assert "60 s, or 6,000 steps" in finding.evidence
 
 

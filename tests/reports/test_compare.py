@@ -84,7 +84,7 @@ def test_a_tenth_more_is_caught_wherever_and_whenever_it_falls(phase, extra):
 @pytest.mark.parametrize("period", [20, 50, 100, 200])
 @pytest.mark.parametrize("phase", ["other", "checkpoint"])
 def test_a_periodic_cost_of_both_runs_does_not_hide_its_own_growth(phase, period):
-    old, new = (job(every(period, phase, a_step * period)) for a_step in (0.005, 0.009))
+    old, new = (job(every(period, phase, per_step * period)) for per_step in (0.005, 0.009))
     assert compare(old, new).is_slower_by(0.1)
 
 
@@ -93,7 +93,7 @@ def test_a_new_cost_shows_through_the_noise_of_the_other_phases():
     comparison = compare(old, new)
     assert comparison.step.difference < comparison.step.noise
     assert comparison.is_slower_by(0.05)
-    assert "checkpoint takes 2 ms more a step" in render(old, new, comparison).plain
+    assert "checkpoint takes 2 ms more per step" in render(old, new, comparison).plain
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,22 @@ from collections import Counter
 
 from stepscope._run import Cpu, Rank, Run, Window
 
-MODEL = {"forward": 0.003, "backward": 0.006, "optimizer": 0.001}  # 10 ms a step
+MODEL = {"forward": 0.003, "backward": 0.006, "optimizer": 0.001}  # 10 ms per step
 
 
 def rank_of(steps, memory=None, **fields):
     """A rank whose steps spent these seconds in each phase, as the recorder would sum them up."""
     phases, warmup = (sum(map(Counter, part), Counter()) for part in (steps, steps[:3]))
     ordered = {p: sorted([0, 0, *(step.get(p, 0) for step in steps[3:])]) for p in phases}
-    a_window = max(len(steps) // 40, 1)
+    per_window = max(len(steps) // 40, 1)
     windows = [
         Window(
             first,
-            len(steps[first : first + a_window]),
-            dict(sum(map(Counter, steps[first : first + a_window]), Counter())),
-            {process: used(first + a_window) for process, used in (memory or {}).items()},
+            len(steps[first : first + per_window]),
+            dict(sum(map(Counter, steps[first : first + per_window]), Counter())),
+            {process: used(first + per_window) for process, used in (memory or {}).items()},
         )
-        for first in range(0, len(steps), a_window)
+        for first in range(0, len(steps), per_window)
     ]
     seconds = phases.total()
     defaults = {

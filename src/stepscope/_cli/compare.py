@@ -18,7 +18,7 @@ from stepscope.advisor._comparison import compare
 @click.option(
     "--fail-above",
     metavar="PERCENT",
-    help="Exit with 1 if the time a step has grown by more than this, and by more than the noise.",
+    help="Exit with 1 if the time per step has grown by more than this and than the noise.",
 )
 def command(old: str, new: str, fail_above: str | None) -> int:
     """Show what changed between two runs, by phase and function.

@@ -56,7 +56,7 @@ class Slice:
 
 
 def phases_over_time(rank: Rank) -> Chart | None:
-    """The time a step, by phase, over the step number."""
+    """The time per step, by phase, over the step number."""
     stretches = _stretches(rank)
     if len(stretches) < 2 or not any(seconds for _, seconds in stretches):
         return None
@@ -67,10 +67,10 @@ def phases_over_time(rank: Rank) -> Chart | None:
     top, y = _axis(min(levels[-1][0], usual * _HEADROOM) or levels[-1][0], duration)
     columns, done = [], 0.0
     for steps, seconds in stretches:
-        a_step = {phase: seconds[phase] / steps for phase in names.PHASES if phase in seconds}
-        parts = ", ".join(f"{phase} {duration(spent)}" for phase, spent in a_step.items())
+        per_step = {phase: seconds[phase] / steps for phase in names.PHASES if phase in seconds}
+        parts = ", ".join(f"{phase} {duration(spent)}" for phase, spent in per_step.items())
         tip = f"{_numbers('step', done + 1, done + steps)}: {parts}"
-        columns.append(_column(100 * done / total, 100 * steps / total, a_step, top, tip))
+        columns.append(_column(100 * done / total, 100 * steps / total, per_step, top, tip))
         done += steps
     return Chart(_whole_ticks(total), y, columns)
 
@@ -134,15 +134,15 @@ def memory(rank: Rank) -> Chart | None:
 
 
 def ranks(training: list[Rank]) -> Chart | None:
-    """Each rank's own time a step and its wait. Of many ranks, a column shows its slowest."""
+    """Each rank's own time per step and its wait. Of many ranks, a column shows its slowest."""
     top, y = _axis(max(rank.seconds / rank.steps for rank in training), duration)
     group = math.ceil(len(training) / MAX_COLUMNS)
     groups = [training[start : start + group] for start in range(0, len(training), group)]
     width = 100 / len(groups)
     columns, x = [], []
     for position, members in enumerate(groups):
-        rank = max(members, key=lambda rank: rank.own_seconds_a_step)
-        own, waiting = rank.own_seconds_a_step, rank.wait_a_step
+        rank = max(members, key=lambda rank: rank.own_seconds_per_step)
+        own, waiting = rank.own_seconds_per_step, rank.wait_per_step
         tip = f"rank {rank.number}: works {duration(own)}, waits {duration(waiting)}"
         columns.append(_column(position * width, width, {"plain": own, "idle": waiting}, top, tip))
         x.append(((position + 0.5) * width, str(members[0].number)))

@@ -22,7 +22,7 @@ def render(old: Run, new: Run, comparison: Comparison, limit: float | None = Non
         [*_field("Old", _about(old)), *_field("New", _about(new))],
         [_verdict(comparison), *_causes(comparison)],
         [
-            Text(f"{'a step':<{_LABEL}}{'old':>10}{'new':>10}{'change':>11}", "bold"),
+            Text(f"{'per step':<{_LABEL}}{'old':>10}{'new':>10}{'change':>11}", "bold"),
             *map(_row, comparison.phases),
         ],
         [line for caveat in comparison.caveats for line in _field("Note", caveat)],
@@ -60,7 +60,7 @@ def _causes(comparison: Comparison) -> Iterator[Text]:
         ):
             what = "waiting for other ranks" if phase.name == WAITING else phase.name
             more = "more" if phase.difference > 0 else "less"
-            text = f"{what} takes {duration(abs(phase.difference))} {more} a step"
+            text = f"{what} takes {duration(abs(phase.difference))} {more} per step"
             yield from _field("  Changed", f"{text}: {phase.culprit}" if phase.culprit else text)
 
 
@@ -74,11 +74,11 @@ def _row(phase: Change) -> Text:
 def _outcome(comparison: Comparison, limit: float) -> Text:
     allowed = f"{limit * 100:g}%"
     if comparison.is_slower_by(limit):
-        label, text = ("FAIL", "bold red"), f"The time a step has grown by more than {allowed}."
+        label, text = ("FAIL", "bold red"), f"The time per step has grown by more than {allowed}."
     elif comparison.growth > limit:
         label, text = ("PASS", "bold green"), f"The growth is over {allowed}, but within the noise."
     else:
-        label, text = ("PASS", "bold green"), f"The time a step has not grown by over {allowed}."
+        label, text = ("PASS", "bold green"), f"The time per step has not grown by over {allowed}."
     return Text.assemble((f"{label[0]:<{_LABEL}}", label[1]), text)
 
 

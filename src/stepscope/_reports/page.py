@@ -40,7 +40,7 @@ def render(run: Run, findings: list[Finding]) -> str:
         inputs=list(_inputs(rank)),
         training=training,
         rank_chart=charts.ranks(training) if len(training) > 1 else None,
-        slowest_ranks=heapq.nlargest(_RANKS, training, lambda r: r.own_seconds_a_step),
+        slowest_ranks=heapq.nlargest(_RANKS, training, lambda r: r.own_seconds_per_step),
         metrics=summary.some_of_each(metrics, _METRICS),
         metric_count=len(metrics),
         notes=summary.notes(run),
@@ -88,9 +88,9 @@ def _figures(run: Run) -> Iterator[tuple[str, str]]:
     if rank.steps:
         yield f"{rank.steps:,}", "step" if rank.steps == 1 else "steps"
         yield wording.duration(rank.seconds), "in the loop"
-        yield wording.duration(rank.seconds / rank.steps), "a step"
+        yield wording.duration(rank.seconds / rank.steps), "per step"
     if rank.samples and rank.seconds:
-        yield wording.figure(round(rank.samples / rank.seconds, 1)), "samples a second"
+        yield wording.figure(round(rank.samples / rank.seconds, 1)), "samples per second"
     if rank.device.utilization is not None:
         yield f"{rank.device.utilization:.0%}", "GPU utilization"
     if len(run.ranks) > 1:

@@ -37,7 +37,7 @@ def headline(run: Run) -> str:
     rank = run.typical
     parts = [f"{count(rank.steps, 'step')} in {duration(rank.seconds)}"] if rank.steps else []
     if rank.steps:
-        parts.append(f"{duration(rank.seconds / rank.steps)} a step")
+        parts.append(f"{duration(rank.seconds / rank.steps)} per step")
     if rank.samples and rank.seconds:
         parts.append(f"{figure(round(rank.samples / rank.seconds, 1))} samples/s")
     if len(run.ranks) > 1:

@@ -85,12 +85,10 @@ def _ranks(run: Run) -> Iterator[Text]:
     training = [rank for rank in run.ranks if rank.steps]
     if len(training) < 2:
         return
-    training.sort(key=lambda rank: -rank.own_seconds_a_step)
+    training.sort(key=lambda rank: -rank.own_seconds_per_step)
     yield Text("Ranks, slowest first", "bold")
     for rank in training[:_ROWS]:
-        figures = (
-            f"{duration(rank.own_seconds_a_step)} a step, and waits {duration(rank.wait_a_step)}"
-        )
+        figures = f"{duration(rank.own_seconds_per_step)} per step, and waits {duration(rank.wait_per_step)}"
         yield _row(f"{rank.number} on {rank.host}", figures)
     yield from _more(training)
 

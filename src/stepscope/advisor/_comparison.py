@@ -1,4 +1,4 @@
-"""What changed between two runs, in wall time a step."""
+"""What changed between two runs, in wall time per step."""
 
 import re
 import statistics
@@ -16,7 +16,7 @@ from stepscope.advisor._rules.inputs import blame_input
 
 WAITING = "other ranks"
 
-# Noise, as shares of the time a step
+# Noise, as shares of the time per step
 MIN_NOISE = 0.02  # two runs differ by this much in ways that neither shows
 MAX_NOISE = 0.20
 ASSUMED_NOISE = 0.05
@@ -34,7 +34,7 @@ _LOCATION = re.compile(r" \([^()]*:\d+\)")
 
 @dataclass(frozen=True)
 class Change:
-    """In seconds a step."""
+    """In seconds per step."""
 
     name: str
     old: float
@@ -149,7 +149,7 @@ def _noise(rank: Rank) -> float | None:
 
 
 def _spreads(rank: Rank) -> dict[str, float]:
-    """How far each phase's time a step wanders in the course of the run.
+    """How far each phase's time per step wanders in the course of the run.
 
     It is the narrowest range that holds half of the blocks, which a rare cost does not widen.
     """
@@ -167,7 +167,7 @@ def _spreads(rank: Rank) -> dict[str, float]:
 
 
 def _blocks(rank: Rank) -> list[dict[str, float]]:
-    """The time a step of each phase, in about equal parts of the run after its warm-up."""
+    """The time per step of each phase, in about equal parts of the run after its warm-up."""
     seconds: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     steps: dict[int, float] = defaultdict(float)
     done: float = -rank.warmup_steps
@@ -185,7 +185,7 @@ def _culprit(faster: Run, slower: Run, phase: str) -> str | None:
     if phase != WAITING:
         return _function(faster.typical, slower.typical, phase)
     waits = [_costs(run.typical)[WAITING] for run in (faster, slower)]
-    last = max((r for r in slower.ranks if r.steps), key=lambda r: r.own_seconds_a_step)
+    last = max((r for r in slower.ranks if r.steps), key=lambda r: r.own_seconds_per_step)
     same = (rank for rank in faster.ranks if rank.number == last.number and rank.steps)
     before = next(same, faster.typical)
     low, high = _costs(before), _costs(last)

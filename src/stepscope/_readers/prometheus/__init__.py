@@ -14,7 +14,7 @@ from stepscope._run import SILENT, Rank, Run
 from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
-_READINGS_FOR_A_COURSE = 8
+_MIN_READINGS = 8
 
 
 def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
@@ -34,7 +34,7 @@ def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
             "The job went silent without saying how it ended: it was killed, lost its way to the "
             "store, or ended between two scrapes. Its last seconds are missing."
         )
-    if 0 < sum(bool(window.steps) for window in run.typical.windows) < _READINGS_FOR_A_COURSE:
+    if 0 < sum(bool(window.steps) for window in run.typical.windows) < _MIN_READINGS:
         notes.append(
             "The store has too few readings of this run to show growing memory or a change "
             "midway. A shorter export or scrape interval gives more."

@@ -13,7 +13,7 @@ from stepscope._readers.prometheus._client import Client, Series
 from stepscope._readers.prometheus._search import DAY, Found
 from stepscope._readers.prometheus._spelling import NAME, exactly, matcher, named, over
 
-_RANKS_A_QUERY = 32  # for a run of up to a day; fewer for a longer one
+_RANKS_PER_QUERY = 32  # for a run of up to a day; fewer for a longer one
 _FINEST_STEP = 100
 _MARGIN = 1000
 _STEPS = named(names.STEPS)
@@ -27,7 +27,7 @@ def fetch(client: Client, run: Found) -> Iterator[list[Series]]:
     states = client.at(f"last_over_time({over(end - start, named(names.STATE), run.matcher)})", end)
     labelled = {series.labels.get(run.rank_label, "") for series in states}
     ranks = sorted(filter(str.isdecimal, labelled), key=int)
-    size = max(_RANKS_A_QUERY // ((end - start) // DAY + 1), 1)
+    size = max(_RANKS_PER_QUERY // ((end - start) // DAY + 1), 1)
     for first in range(0, len(ranks), size):
         these = matcher(run.rank_label, "=~", "|".join(ranks[first : first + size]))
         yield from _fetch_ranks(client, f"{run.matcher},{these}", start, end)

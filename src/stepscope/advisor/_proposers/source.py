@@ -81,6 +81,7 @@ def _cluster(run: Run) -> Cluster:
     return Cluster(
         intervals_ms=tuple(_intervals(rank).mean_ms or 0.0 for rank in run.ranks),
         times=tuple(
-            RankTimes(1000 * rank.own_seconds_a_step, 1000 * rank.wait_a_step) for rank in run.ranks
+            RankTimes(1000 * rank.own_seconds_per_step, 1000 * rank.wait_per_step)
+            for rank in run.ranks
         ),
     )

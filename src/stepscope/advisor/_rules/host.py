@@ -31,7 +31,7 @@ def host_overhead(run: Run) -> Iterator[Finding]:
     if not (severity := loss.severity(rank.steps)):
         return
     found = blame(suspects)
-    if sampled and not found.breakdown and loss.a_step < thresholds.TRAINER_SECONDS_A_STEP:
+    if sampled and not found.breakdown and loss.per_step < thresholds.TRAINER_SECONDS_PER_STEP:
         severity = "info"  # the samples cannot tell it from a trainer's bookkeeping
     what = found.short_name or "that code"
     yield Finding(
@@ -58,7 +58,7 @@ def _is_model(function: FunctionTime) -> bool:
 
 def _is_routine(function: FunctionTime, sampled_to_step: float) -> bool:
     """Whether it is a trainer's own bookkeeping, at no more than its usual cost."""
-    cheap = function.seconds * sampled_to_step < thresholds.TRAINER_SECONDS_A_STEP
+    cheap = function.seconds * sampled_to_step < thresholds.TRAINER_SECONDS_PER_STEP
     return cheap and function.code.callee.startswith(thresholds.TRAINER_MODULES)
 
 
@@ -137,7 +137,7 @@ def cpu_saturated(run: Run) -> Iterator[Finding]:
         f"{cpu.cores:g} cores were {busy:.0%} busy, {strangers:.0%} of that with other programs.",
         "Stop the other programs on this host, or give the job cores of its own."
         if crowded_out
-        else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks a host, or more cores.",
+        else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks per host, or more cores.",
         seconds=share * rank.seconds,
         # The job's own work would still have to be done.
         speedup=speedup_from(rank, share * rank.seconds) if crowded_out else None,

@@ -47,9 +47,11 @@ def without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Re
 
 def with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
     total, have = steady_total(rank), loader.workers
-    a_batch = loader.work.seconds / max(loader.work.batches, 1)
-    work = a_batch * (loader.work.batches + loader.starting.batches)
-    evidence = f"The loader has num_workers={have}, and a batch takes a worker {duration(a_batch)}"
+    per_batch = loader.work.seconds / max(loader.work.batches, 1)
+    work = per_batch * (loader.work.batches + loader.starting.batches)
+    evidence = (
+        f"The loader has num_workers={have}, and a batch takes a worker {duration(per_batch)}"
+    )
     if not work:
         return Remedy("", f"Raise num_workers above {have}. {_cheaper(found)}", None)
     if work / have < total * thresholds.WORKERS_IDLE_BELOW:
@@ -96,7 +98,7 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
         else f"{stage.parallelism:.0f} calls at a time"
     )
     evidence = (
-        f"The stage {stage.name} takes {duration(stage.seconds / max(stage.elements, 1))} an "
+        f"The stage {stage.name} takes {duration(stage.seconds / max(stage.elements, 1))} per "
         f"element, {calls}{'' if prefetches else ', and nothing is prefetched'}."
     )
     prefetch = "" if prefetches else ", and end the pipeline with prefetch(AUTOTUNE)"
@@ -106,7 +108,7 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
     waits = on_core < stage.seconds * thresholds.WAITING_BELOW
     if waits and "Map" in stage.name:
         wanted = min(math.ceil(stage.seconds / rest * _HEADROOM), 4 * thresholds.MAX_WORKERS)
-        # tf.data runs the calls on a pool with a thread a core, however many are asked for.
+        # tf.data runs the calls on a pool with a thread per core, however many are asked for.
         needs_pool = stage.name.startswith(names.TF_DATA) and wanted > rank.cpu.cores > 0
         if wanted > stage.parallelism or needs_pool:
             wanted = max(wanted, round(stage.parallelism))
@@ -162,7 +164,7 @@ def _best_workers(
 
 def _receiving(rank: Rank, wait: float) -> float:
     """The part of a wait that remains however fast the workers are."""
-    return min(rank.steps * thresholds.WORKER_SECONDS_A_BATCH, wait / 2)
+    return min(rank.steps * thresholds.WORKER_SECONDS_PER_BATCH, wait / 2)
 
 
 def _cores_for_job(rank: Rank, workers_cpu: float) -> float:

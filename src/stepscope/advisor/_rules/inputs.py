@@ -17,8 +17,8 @@ def input_bound(run: Run) -> Iterator[Finding]:
     rank = run.typical
     restarts = sum(restart_seconds(loader, names.DATA) for loader in rank.loaders)
     loss = loss_in(rank, names.DATA, explained=restarts)
-    collation = thresholds.LOADER_SECONDS_A_SAMPLE * rank.samples / rank.steps
-    severity = loss.severity(rank.steps, min(collation, thresholds.MAX_EXCUSED_SECONDS_A_STEP))
+    collation = thresholds.LOADER_SECONDS_PER_SAMPLE * rank.samples / rank.steps
+    severity = loss.severity(rank.steps, min(collation, thresholds.MAX_EXCUSED_SECONDS_PER_STEP))
     if not severity:
         yield from _unseen_wait(rank)
         return

@@ -23,10 +23,10 @@ def memory_growth(run: Run) -> Iterator[Finding]:
     process = max(rates, key=lambda process: rates[process])
     who = "the training process" if process == names.MAIN_PROCESS else f"loader {process}"
     evidence = (
-        f"The memory of {who} grows by {size(rates[process])} a step, and is not levelling off."
+        f"The memory of {who} grows by {size(rates[process])} per step, and is not levelling off."
     )
     if len(rates) > 1:
-        evidence += f" {len(rates)} processes grow, by {size(sum(rates.values()))} a step in all."
+        evidence += f" {len(rates)} processes grow, by {size(sum(rates.values()))} per step in all."
     severity: Severity = "warning"
     if rank.memory_available is not None:
         on_host = sum(sum(r.values()) for other, r in growing if other.host == rank.host)
@@ -56,7 +56,7 @@ def memory_growth(run: Run) -> Iterator[Finding]:
 
 
 def _rates(rank: Rank) -> dict[str, float]:
-    """Bytes a step, for each process that grows steadily."""
+    """Bytes per step, for each process that grows steadily."""
     readings: dict[str, Readings] = defaultdict(list)
     steps = 0.0
     for window in rank.windows:

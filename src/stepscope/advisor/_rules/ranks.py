@@ -32,7 +32,7 @@ def straggler(run: Run) -> Iterator[Finding]:
         waits = [communication_seconds(r) / r.steps for r in ranks if r is not slowest]
         late = min(late, statistics.median(waits))
     share = late * slowest.steps / (steady_total(slowest) or 1)
-    if share < thresholds.STRAGGLER_SHARE or late < thresholds.STRAGGLER_SECONDS_A_STEP:
+    if share < thresholds.STRAGGLER_SHARE or late < thresholds.STRAGGLER_SECONDS_PER_STEP:
         return
     phase = max(phases, key=lambda phase: own[slowest.number][phase] - usual[phase])
     found = _blame_phase(slowest, phase)
@@ -62,15 +62,18 @@ def communication(run: Run) -> Iterator[Finding]:
     # Ranks that share too few cores wait for each other's turn, not for the network.
     seconds = communication_seconds(last) - max(rank.cpu.wait for rank in ranks)
     share = seconds / (steady_total(last) or 1)
-    a_step = seconds / last.steps
-    if share < thresholds.COMMUNICATION_SHARE or a_step < thresholds.COMMUNICATION_SECONDS_A_STEP:
+    per_step = seconds / last.steps
+    if (
+        share < thresholds.COMMUNICATION_SHARE
+        or per_step < thresholds.COMMUNICATION_SECONDS_PER_STEP
+    ):
         return
     phase = max(last.communication, key=lambda phase: last.communication[phase])
     yield Finding(
         "communication",
         severity_of(share),
         "Collectives between the ranks take the time",
-        f"Every rank waits for collectives for at least {duration(a_step)} a step, {share:.0%} of "
+        f"Every rank waits for collectives for at least {duration(per_step)} per step, {share:.0%} of "
         f"the time, mostly in {phase}.",
         f"Communicate {_ACCUMULATION} times less often: use larger batches, or accumulate "
         "gradients under no_sync(). Or compress the gradients, or use a faster interconnect.",

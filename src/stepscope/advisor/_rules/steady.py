@@ -15,7 +15,7 @@ class Change:
     step: int  # about
     share_before: float
     share_after: float
-    seconds_after: float  # a step
+    seconds_after: float  # per step
     steps_after: float
 
 
@@ -23,21 +23,21 @@ class Change:
 class Loss:
     seconds: float  # over the whole run
     share: float
-    a_step: float
+    per_step: float
     change: Change | None
 
     def severity(self, steps: int, excused: float = 0.0) -> Severity | None:
         """`excused` is what a step may lose with no blame."""
-        change, least = self.change, max(excused, thresholds.MIN_SECONDS_A_STEP)
+        change, least = self.change, max(excused, thresholds.MIN_SECONDS_PER_STEP)
         grew = change and change.share_after > change.share_before
-        share, a_step = (
+        share, per_step = (
             (change.share_after, change.seconds_after)
             if change and grew
-            else (self.share, self.a_step)
+            else (self.share, self.per_step)
         )
-        if share < thresholds.WARNING_SHARE or a_step < thresholds.MIN_SECONDS_A_STEP:
+        if share < thresholds.WARNING_SHARE or per_step < thresholds.MIN_SECONDS_PER_STEP:
             return None
-        return "info" if self.is_over(steps) or a_step < least else severity_of(share)
+        return "info" if self.is_over(steps) or per_step < least else severity_of(share)
 
     def is_over(self, steps: int) -> bool:
         return bool(
@@ -54,7 +54,7 @@ class Loss:
         return f" It {verb} from {before:.0%} to {after:.0%} at about step {self.change.step:,}."
 
     def __str__(self) -> str:
-        return f"{duration(self.a_step)} a step, {self.share:.0%} of the time"
+        return f"{duration(self.per_step)} per step, {self.share:.0%} of the time"
 
 
 def steady_seconds(rank: Rank, phase: str, explained: float = 0.0) -> float:
@@ -93,7 +93,7 @@ def _all_over_steady(rank: Rank) -> float:
 
 
 def _find_change(rank: Rank, phase: str, counted: float) -> Change | None:
-    """The split that best parts the phase's time a step into two levels, if both hold."""
+    """The split that best parts the phase's time per step into two levels, if both hold."""
     windows = [window for window in rank.windows if window.steps]
     done = list(itertools.accumulate(window.steps for window in windows))
     first = next((n + 1 for n, steps in enumerate(done) if steps >= rank.warmup_steps), 0)
@@ -110,7 +110,7 @@ def _find_change(rank: Rank, phase: str, counted: float) -> Change | None:
 
     def contrast(split: int) -> float:
         before, after = steps[split - 1], steps[-1] - steps[split - 1]
-        if min(before, after) < thresholds.MIN_STEPS_A_REGIME:
+        if min(before, after) < thresholds.MIN_STEPS_PER_REGIME:
             return 0.0
         gap = spent[split - 1] / before - (spent[-1] - spent[split - 1]) / after
         return gap * gap * before * after
@@ -135,7 +135,7 @@ def _mean(windows: list[Window], phase: str) -> float:
 
 
 def _usual(windows: list[Window], phase: str) -> float:
-    """The time a step in the window that holds the middle step, in order of that time."""
+    """The time per step in the window that holds the middle step, in order of that time."""
     ordered = sorted((w.phases.get(phase, 0.0) / w.steps, w.steps) for w in windows)
     half = sum(steps for _, steps in ordered) / 2
     passed = itertools.accumulate(steps for _, steps in ordered)

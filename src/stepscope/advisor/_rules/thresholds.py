@@ -6,9 +6,9 @@ WARNING_SHARE = 0.12
 CRITICAL_SHARE = 0.40
 
 # Any loop spends about this much on itself, so a tiny step is not blamed for it.
-MIN_SECONDS_A_STEP = 0.001
-LOADER_SECONDS_A_SAMPLE = 20e-6
-MAX_EXCUSED_SECONDS_A_STEP = 0.01
+MIN_SECONDS_PER_STEP = 0.001
+LOADER_SECONDS_PER_SAMPLE = 20e-6
+MAX_EXCUSED_SECONDS_PER_STEP = 0.01
 
 CULPRIT_SHARE = 0.25  # of its phase's samples
 MIN_SAMPLED_SECONDS = 0.05
@@ -17,10 +17,10 @@ WAITING_BELOW = 0.5  # work that is on a core for less of its time than this is 
 WORKERS_IDLE_BELOW = 0.5
 STAGE_BUSY_SHARE = 0.85  # where the wait for a pipeline cannot be seen
 MAX_WORKERS = 16
-WORKER_SECONDS_A_BATCH = 0.002  # what receiving a batch of two tensors costs the loop: 1 to 3 ms
+WORKER_SECONDS_PER_BATCH = 0.002  # what receiving a batch of two tensors costs the loop: 1 to 3 ms
 
 CHANGE_FACTOR = 2.0
-MIN_STEPS_A_REGIME = 10
+MIN_STEPS_PER_REGIME = 10
 SETTLED_SHARE = 0.3  # of the steps, before a loss that has ended counts as over
 
 MIN_RECOMPILATIONS = 3  # the first few settle dynamic shapes and evaluation mode
@@ -29,9 +29,9 @@ CPU_WAIT_SHARE = 0.25
 OWN_CPU_WAIT_SHARE = 0.35  # a job's own workers are meant to fill the cores
 
 STRAGGLER_SHARE = 0.15
-STRAGGLER_SECONDS_A_STEP = 0.002
+STRAGGLER_SECONDS_PER_STEP = 0.002
 COMMUNICATION_SHARE = 0.25
-COMMUNICATION_SECONDS_A_STEP = 0.005
+COMMUNICATION_SECONDS_PER_STEP = 0.005
 
 MEMORY_WARMUP_SHARE = 0.25  # of the steps
 MIN_MEMORY_READINGS = 4
@@ -57,7 +57,7 @@ MODEL_MODULES = (
 )
 
 # A trainer's progress bar, logger and bookkeeping are not blamed for less than this each.
-TRAINER_SECONDS_A_STEP = 0.005
+TRAINER_SECONDS_PER_STEP = 0.005
 TRAINER_MODULES = (
     "lightning.",
     "lightning_fabric.",

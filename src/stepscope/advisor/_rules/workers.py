@@ -26,12 +26,12 @@ def worker_startup(run: Run) -> Iterator[Finding]:
     if share < thresholds.WARNING_SHARE:
         return
     loader = max(rank.loaders, key=restart_seconds)
-    a_pass = restart_seconds(loader) / (loader.passes - 1)
+    per_pass = restart_seconds(loader) / (loader.passes - 1)
     found = blame(loader_functions(rank.functions, loader.name, names.STARTING))
     in_workers = loader.starting.seconds / max(loader.starting.batches, 1)
     # A spawned worker's imports come before any code that can be sampled.
     culprit = (
-        found.culprit if found.share * in_workers > a_pass * thresholds.CULPRIT_SHARE else None
+        found.culprit if found.share * in_workers > per_pass * thresholds.CULPRIT_SHARE else None
     )
     if loader.settings.get("persistent_workers"):
         advice = f"Create the loader of {loader.name} once, and reuse it for every epoch."
@@ -42,7 +42,7 @@ def worker_startup(run: Run) -> Iterator[Finding]:
         severity_of(share),
         "Loader workers start again for every epoch",
         f"The {count(loader.workers, 'worker')} of {loader.name} started {loader.passes:,.0f} "
-        f"times. Each restart held the loop up for {duration(a_pass)}, {share:.0%} of the time.",
+        f"times. Each restart held the loop up for {duration(per_pass)}, {share:.0%} of the time.",
         advice,
         seconds=lost,
         speedup=speedup_from(rank, lost),
