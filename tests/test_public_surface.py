@@ -107,7 +107,8 @@ def report():
         metrics=(_run.UserMetric("", (), "", _run.Histogram()),),
         dropped=(_run.Dropped("", "", 0),),
     )
-    finding = _rules.Finding("", "info", "", "", "", breakdown=(("", 0),))
+    action = _rules.finding.Action({}, "")
+    finding = _rules.Finding("", "info", "", "", "", breakdown=(("", 0),), action=action)
     yield from keys("json report", data.as_dict(run, [finding]))
     yield from (f"finding {r.__name__}" for r in _rules.FOR_ANY_RUN + _rules.FOR_ENOUGH_STEPS)
 

@@ -8,7 +8,7 @@ tests:
     input_series:
       - series: stepscope_stall_age_seconds{stepscope_run="hung", stepscope_rank="0"}
         values: 0 60+60x5 0x9
-      - series: stepscope_stall_age_seconds{stepscope_run="hung", stepscope_rank="1"}
+      - series: stepscope_stall_age_seconds{stepscope_run="hung", stepscope_rank="1", stepscope_loop="2"}
         values: 0 60+60x5 0x9
       - series: stepscope_stall_age_seconds{stepscope_run="hiccup", stepscope_rank="0"}
         values: 0 0 0 0 65 0x9
@@ -55,7 +55,7 @@ tests:
         values: 0+15x20
       - series: stepscope_phase_time_seconds_total{stepscope_run="late", stepscope_rank="1", stepscope_phase="backward"}
         values: 0+45x20
-      - series: stepscope_phase_time_seconds_total{stepscope_run="late", stepscope_rank="1", stepscope_phase="other"}
+      - series: stepscope_phase_time_seconds_total{stepscope_run="late", stepscope_rank="1", stepscope_phase="other", stepscope_loop="2"}
         values: 0+15x20
       - series: stepscope_phase_time_seconds_total{stepscope_run="network", stepscope_rank="0", stepscope_phase="backward"}
         values: 0+60x20

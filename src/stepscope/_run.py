@@ -5,14 +5,16 @@ Times are in seconds, and every default means "no signal".
 
 import functools
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stepscope import _names as names
 
 KILLED = "killed"
 SILENT = "silent"  # to a metrics store, which cannot tell why
+OUT_OF_MEMORY = "OutOfMemoryError"
 
 Seconds = dict[str, float]  # by phase
+Loop = int | str  # its number, from 1, or `names.LATER_LOOPS`
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class FunctionTime:
     process: str = ""  # empty for the training thread
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Window:
     """What happened in an interval that ends at `time`."""
 
@@ -74,6 +76,7 @@ class Window:
     steps: float = 0
     phases: Seconds = field(default_factory=dict)
     memory: dict[str, float] = field(default_factory=dict)  # bytes, by process
+    utilization: float | None = None  # of the device
 
     @property
     def seconds(self) -> float:
@@ -150,6 +153,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Rank:
+    """With several `loops`, it has only their summed steps and times, and what the process has."""
+
     number: int = 0
     host: str = ""
     state: str = ""
@@ -173,6 +178,8 @@ class Rank:
     cpu: Cpu = Cpu()
     memory_available: float | None = None
     device: Device = Device()
+    loop: Loop | None = 1  # None where the run has no loop, or several
+    loops: tuple["Rank", ...] = ()  # the same loops on every rank
 
     @property
     def seconds(self) -> float:
@@ -229,6 +236,7 @@ class StepTrace:
     rank: int
     seconds: float
     spans: tuple[Span, ...]
+    loop: str = ""  # as its span has it, so empty for the first
 
 
 @dataclass(frozen=True)
@@ -244,6 +252,7 @@ class Run:
     notes: tuple[str, ...] = ()  # what could not be measured or read
     is_partial: bool = False  # some of its files could not be read in full
     slowest: tuple[StepTrace, ...] = ()  # only where a report asks for them
+    is_one_loop: bool = False  # of a run that has several
 
     @functools.cached_property
     def typical(self) -> Rank:
@@ -251,6 +260,18 @@ class Run:
         training = [rank for rank in self.ranks if rank.steps] or [*self.ranks] or [Rank()]
         training.sort(key=lambda rank: rank.own_seconds_per_step)
         return training[(len(training) - 1) // 2]
+
+    @functools.cached_property
+    def loops(self) -> tuple["Run", ...]:
+        """Each of several loops as a run of its own; none if there is only one."""
+        return tuple(
+            replace(self, ranks=tuple(_loop(rank, n) for rank in self.ranks), is_one_loop=True)
+            for n in range(len(self.typical.loops))
+        )
+
+    @property
+    def loop(self) -> Loop | None:
+        return self.typical.loop if self.ranks else None
 
     @property
     def state(self) -> str:
@@ -260,3 +281,10 @@ class Run:
         # A launcher terminates the other ranks after one has failed.
         unclean.sort(key=lambda state: (state != names.RUNNING, state == "SIGTERM"))
         return next(iter(unclean or states), "")
+
+
+def _loop(rank: Rank, index: int) -> Rank:
+    """It has its process's state, but only the last to train can have died for want of memory."""
+    last = next((r for r in reversed(rank.loops) if r.steps or r.device.out_of_memory_step), None)
+    is_spared = rank.state == OUT_OF_MEMORY and rank.loops[index] is not last
+    return replace(rank.loops[index], state="" if is_spared else rank.state)

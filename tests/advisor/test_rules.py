@@ -62,7 +62,8 @@ def test_a_loader_that_waits_gets_enough_workers_to_hide_it():
     finding = warnings(loading(0.03, on_core=0.1))["input_bound"]
     assert (finding.severity, finding.culprit) == ("critical", "RandomWarp.__call__ (data.py:41)")
     assert finding.seconds == pytest.approx(6.0)
-    assert "num_workers=4" in finding.advice
+    assert finding.advice == "Set num_workers=4 and persistent_workers=True on the DataLoader."
+    assert finding.action.settings == {"num_workers": 4, "persistent_workers": True}
     assert finding.speedup == pytest.approx(40 / 12)  # 10 ms of model, 2 of receiving
     assert [share for _, share in finding.breakdown] == pytest.approx([0.9, 0.1])
 
@@ -79,6 +80,7 @@ def test_a_loader_that_computes_gets_workers_only_where_a_core_is_free():
 
     full = warnings(loading(0.01, cpu=Cpu(2, process=6, host_busy=6, host_idle=2)))["input_bound"]
     assert full.advice.startswith("Make RandomWarp.__call__ cheaper")
+    assert full.action is None
     assert "no core is free" in full.evidence
     assert full.speedup == pytest.approx(20 / 11)
 
@@ -95,6 +97,7 @@ def test_threads_that_spin_through_the_wait_are_no_proof_of_full_cores(workers, 
 def test_busy_workers_get_company_or_less_work():
     waiting = warnings(loading(0.02, workers=2, on_core=0.1, work=0.06))["input_bound"]
     assert waiting.advice == "Raise num_workers from 2 to 7."
+    assert waiting.action.settings == {"num_workers": 7}
 
     cpu = Cpu(2, process=2, host_busy=12, host_idle=0)
     computing = warnings(loading(0.02, workers=2, work=0.05, cpu=cpu))["input_bound"]
@@ -113,8 +116,9 @@ def test_a_slow_stage_is_named_with_its_missing_parallelism_and_prefetch():
     rank = rank_of(steady(data=0.02), stages=stages, loaders=(Loader("Pipeline", wait=4.0),))
     finding = warnings(rank)["input_bound"]
     assert finding.culprit == "RandomWarp.__call__ (data.py:41), stage MapDataset/_1"
-    assert "num_parallel_calls=3" in finding.advice
-    assert "prefetch" in finding.advice
+    assert "num_parallel_calls=3, and end the pipeline with prefetch(AUTOTUNE)." in finding.advice
+    assert finding.action.settings == {"num_parallel_calls": 3, "prefetch": "AUTOTUNE"}
+    assert f"The stage {finding.action.target} takes" in finding.evidence
 
 
 @pytest.mark.parametrize(("cores", "hint"), [(2, True), (8, False)])
@@ -123,6 +127,7 @@ def test_more_tf_data_calls_than_cores_need_a_larger_thread_pool(cores, hint):
     loaders, cpu = (Loader("tf.data", wait=8.0),), Cpu(cores)
     rank = rank_of(steady(data=0.04), stages=stages, loaders=loaders, cpu=cpu)
     assert ("private_threadpool_size=" in warnings(rank)["input_bound"].advice) is hint
+    assert ("private_threadpool_size" in warnings(rank)["input_bound"].action.settings) is hint
 
 
 @pytest.mark.parametrize(
@@ -223,7 +228,8 @@ def test_restarted_workers_are_not_called_a_slow_loader():
     ((name, finding),) = warnings(rank_of(steps, loaders=(loader,), functions=functions)).items()
     assert (name, finding.culprit) == ("worker_startup", str(LOG))
     assert finding.seconds == pytest.approx(9 * 0.495)
-    assert "persistent_workers=True" in finding.advice
+    assert f"persistent_workers=True on the loader of {finding.action.target}," in finding.advice
+    assert finding.action.settings == {"persistent_workers": True}
 
 
 def test_frequent_checkpoints():

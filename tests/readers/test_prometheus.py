@@ -122,6 +122,24 @@ def test_the_processes_of_a_restarted_rank_add_up(store, same_labels, pause):
     assert run.state == "finished"
 
 
+@pytest.mark.parametrize("lives", [1, 2])
+def test_loops_stay_apart_even_across_a_restart(store, lives):
+    def with_two_loops(start):
+        first = process(start, 12, **SCRAPED)
+        second = process(start + 80, 4, stepscope_loop="2", **SCRAPED)
+        own = ("stepscope_step", "stepscope_phase", "stepscope_warmup")
+        return first + [series for series in second if series[0]["__name__"].startswith(own)]
+
+    start = hours_ago(3)
+    store.series = merged(*(with_two_loops(start + 200 * life) for life in range(lives)))
+    run = read_run(store.url, "resnet", [])
+    found = [(loop.loop, loop.typical.steps, loop.typical.durations.total) for loop in run.loops]
+    assert found == [(1, 1200 * lives, 1200 * lives), (2, 400 * lives, 400 * lives)]
+    assert run.metrics[0].value == 8400 * lives
+    culprits = {f.loop: f.culprit for f in advise(run) if f.id == "input_bound"}
+    assert culprits == {1: "decode (data.py:7)", 2: None}
+
+
 def test_a_job_is_running_until_it_has_been_silent_for_minutes(store):
     store.series = merged(
         process(hours_ago(0) - 100, 10, run="now", state="running"),

@@ -124,7 +124,7 @@ def test_any_name_is_one_folder_in_the_store(tmp_path, name):
 def test_history_stays_bounded_and_loses_nothing():
     history = History()
     for second in range(0, 1_000_000, 14):
-        history.add_steps(1.8e9 + second, 3)
+        history.at(1.8e9 + second).steps += 3
     windows = history.windows()
     assert MAX_WINDOWS / 2 <= len(windows) <= MAX_WINDOWS
     assert sum(window.steps for window in windows) == 3 * len(range(0, 1_000_000, 14))

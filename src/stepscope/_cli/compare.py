@@ -31,6 +31,9 @@ def command(old: str, new: str, fail_above: str | None) -> int:
     partial = next((run for run in (before, after) if run.is_partial), None)
     if partial and limit is not None:
         raise InputError(f"--fail-above needs both runs whole. {' '.join(partial.notes)}")
+    if len(before.loops) != len(after.loops) and limit is not None:
+        had, has = (len(run.loops) or 1 for run in (before, after))
+        raise InputError(f"--fail-above needs as many loops in both runs, not {had} and {has}")
     comparison = compare(before, after)
     terminal.show(render(before, after, comparison, limit))
     return int(limit is not None and comparison.is_slower_by(limit))

@@ -38,7 +38,11 @@ def _row(folder: Path) -> tuple[str, ...]:
         run = read_run(folder, terminal.with_progress)
     except (InputError, OSError) as error:
         return folder.name, "", "", "", "", "unreadable", str(error)
-    findings, rank = advise(run), run.typical
+    rank = run.typical
+    loop, findings = summary.leading_loop(run, advise(run))
+    verdict = (summary.all_clear(loop, findings) or [findings[0].id])[0]
+    if run.loops and all(finding.loop for finding in findings[:1]):
+        verdict += f" ({summary.loop_name(loop.loop).lower()})"
     return (
         run.name,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
@@ -46,5 +50,5 @@ def _row(folder: Path) -> tuple[str, ...]:
         duration(rank.seconds),
         str(len(run.ranks)),
         run.state,
-        (summary.all_clear(run, findings) or [findings[0].id])[0],
+        verdict,
     )

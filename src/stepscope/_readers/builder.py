@@ -9,11 +9,12 @@ from typing import Any
 from stepscope import _names as names
 from stepscope._names import Definition
 from stepscope._readers.history import History
-from stepscope._readers.ranks import Labels, Totals, build_rank
-from stepscope._run import Dropped, Histogram, Run, Timed, UserMetric
+from stepscope._readers.ranks import LOOPS, Labels, Totals, build_rank, split_labels, with_loops
+from stepscope._run import Dropped, Histogram, Loop, Rank, Run, Timed, UserMetric
 
 _OUR_METRICS = {definition.name for definition in names.METRICS}
 _MAX_USER_SERIES = 20_000
+_PHASE_TIME, _STEPS = names.PHASE_TIME.name, names.STEPS.name
 
 
 class RunBuilder:
@@ -23,7 +24,8 @@ class RunBuilder:
         self.notes: list[str] = []
         self._name = name
         self._totals: dict[int, Totals] = defaultdict(Totals)
-        self._histories: dict[int, History] = defaultdict(History)
+        self._histories: dict[tuple[int, Loop], History] = defaultdict(History)
+        self._readings: dict[int, History] = defaultdict(History)  # of memory and the device
         self._users = Totals()  # summed over the ranks
         self._units: dict[str, str] = {}
         self._started, self._updated = math.inf, 0.0
@@ -31,10 +33,12 @@ class RunBuilder:
     def add_delta(self, rank: int, time: float, name: str, labels: Labels, amount: float) -> None:
         if (series := self._series(rank, time, name, labels)) is not None:
             series[labels] = series.get(labels, 0) + amount
-        if name == names.PHASE_TIME.name:
-            self._histories[rank].add_seconds(time, dict(labels).get(names.PHASE, ""), amount)
-        elif name == names.STEPS.name:
-            self._histories[rank].add_steps(time, amount)
+        if name == _PHASE_TIME:
+            loop, phase, _ = split_labels(labels)
+            phases = self._histories[rank, loop].at(time).phases
+            phases[phase] = phases.get(phase, 0.0) + amount
+        elif name == _STEPS:
+            self._histories[rank, split_labels(labels)[0]].at(time).steps += amount
 
     def add_histogram(
         self, rank: int, time: float, name: str, labels: Labels, added: Histogram
@@ -56,23 +60,22 @@ class RunBuilder:
             if time >= times.get((name, labels), 0.0):
                 times[name, labels], series[labels] = time, value if text is None else text
         if name == names.PROCESS_MEMORY.name:
-            self._histories[rank].set_memory(time, dict(labels).get(names.PROCESS, ""), value)
+            self._readings[rank].at(time).memory[dict(labels).get(names.PROCESS, "")] = value
         elif name == names.DEVICE_UTILIZATION.name:
-            self._histories[rank].set_utilization(time, value)
+            self._readings[rank].at(time).utilization = value
 
     def set_unit(self, name: str, unit: str) -> None:
         self._units[name] = unit
 
     def build(self) -> Run:
-        ranks = [
-            build_rank(number, totals, self._histories[number])
-            for number, totals in sorted(self._totals.items())
-        ]
+        ranks = {number: totals.by_loop() for number, totals in sorted(self._totals.items())}
+        seen = {n for loops in ranks.values() for n, own in loops.items() if own.shows_a_loop()}
+        listed = [loop for loop in LOOPS if loop in seen]
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
         return Run(
             name=self._name,
-            ranks=tuple(ranks),
+            ranks=tuple(self._rank(number, listed, loops) for number, loops in ranks.items()),
             started=min(self._started, self._updated),
             updated=self._updated,
             scopes=self._timed(names.SCOPE_TIME, names.SCOPE_CALLS, names.SCOPE),
@@ -81,6 +84,20 @@ class RunBuilder:
             dropped=tuple(Dropped(item, source, n) for (item, source), n in dropped.items()),
             notes=(*sorted(notes - {""}), *self.notes),  # an empty note was withdrawn
         )
+
+    def _rank(self, number: int, listed: list[Loop], totals: dict[Loop | None, Totals]) -> Rank:
+        readings = self._readings[number]
+        histories = {loop: self._histories[number, loop] for loop in listed}
+        whole = History(*histories.values(), readings)
+        if len(listed) < 2:
+            only = listed[0] if listed else None
+            return build_rank(number, only, totals[only or 1], whole)
+        loops = tuple(
+            build_rank(number, loop, totals[loop], History(own, readings.during(own)))
+            for loop, own in histories.items()
+        )
+        process = build_rank(number, None, totals[None], whole)
+        return with_loops(process, loops, self._totals[number])
 
     def _series(
         self, rank: int, time: float, name: str, labels: Labels

@@ -1,76 +1,52 @@
 """A rank's course over time, in a bounded number of windows however long the run is."""
 
-from dataclasses import dataclass, field
-
 from stepscope._run import Window
 
 MAX_WINDOWS = 256
 _FINEST_SECONDS = 0.125
 
 
-@dataclass(slots=True)
-class _Bucket:
-    time: float = 0.0
-    steps: float = 0
-    phases: dict[str, float] = field(default_factory=dict)
-    memory: dict[str, float] = field(default_factory=dict)
-    utilization: float | None = None
-
-
 class History:
-    def __init__(self) -> None:
-        self._width = _FINEST_SECONDS
-        self._buckets: dict[int, _Bucket] = {}
+    def __init__(self, *parts: "History") -> None:
+        """It starts as the sum of the `parts`."""
+        self._width: float = max((part._width for part in parts), default=_FINEST_SECONDS)
+        self._windows: dict[int, Window] = {}
+        for part in parts:
+            self._add(part.windows())
 
-    def add_steps(self, time: float, steps: float) -> None:
-        self._at(time).steps += steps
+    def at(self, time: float) -> Window:
+        """The window that takes what happened then."""
+        while (window := self._windows.get(key := int(time / self._width))) is None:
+            if len(self._windows) < MAX_WINDOWS:
+                self._windows[key] = Window(time, 0, {}, {})
+            else:
+                fine, self._windows = self.windows(), {}
+                self._width *= 2
+                self._add(fine)
+        if time > window.time:
+            window.time = time
+        return window
 
-    def add_seconds(self, time: float, phase: str, seconds: float) -> None:
-        phases = self._at(time).phases
-        phases[phase] = phases.get(phase, 0.0) + seconds
-
-    def set_memory(self, time: float, process: str, size: float) -> None:
-        self._at(time).memory[process] = size
-
-    def set_utilization(self, time: float, share: float) -> None:
-        self._at(time).utilization = share
-
-    def utilization(self) -> float | None:
-        """The device's, weighted by the training time for which each reading stood."""
-        busy = measured = 0.0
-        reading = None
-        for _, bucket in sorted(self._buckets.items()):
-            reading = reading if bucket.utilization is None else bucket.utilization
-            if reading is not None:
-                measured += sum(bucket.phases.values())
-                busy += sum(bucket.phases.values()) * reading
-        return busy / measured if measured else None
+    def during(self, other: "History") -> "History":
+        """The part of it from the other's first window to its last."""
+        first, last = min(other._windows, default=0), max(other._windows, default=-1)
+        part = History()
+        part._windows = {
+            key: window
+            for key, window in self._windows.items()
+            if first <= window.time // other._width <= last
+        }
+        return part
 
     def windows(self) -> tuple[Window, ...]:
-        return tuple(
-            Window(bucket.time, bucket.steps, dict(bucket.phases), dict(bucket.memory))
-            for _, bucket in sorted(self._buckets.items())
-        )
+        return tuple(self._windows[key] for key in sorted(self._windows))
 
-    def _at(self, time: float) -> _Bucket:
-        while (key := int(time / self._width)) not in self._buckets:
-            if len(self._buckets) < MAX_WINDOWS:
-                self._buckets[key] = _Bucket()
-            else:
-                self._coarsen()
-        bucket = self._buckets[key]
-        bucket.time = max(bucket.time, time)
-        return bucket
-
-    def _coarsen(self) -> None:
-        fine, self._buckets = self._buckets, {}
-        self._width *= 2
-        for key, bucket in sorted(fine.items()):
-            coarse = self._buckets.setdefault(key // 2, _Bucket())
-            coarse.time = bucket.time
-            coarse.steps += bucket.steps
-            if bucket.utilization is not None:
-                coarse.utilization = bucket.utilization
-            coarse.memory.update(bucket.memory)
-            for phase, seconds in bucket.phases.items():
-                coarse.phases[phase] = coarse.phases.get(phase, 0.0) + seconds
+    def _add(self, windows: tuple[Window, ...]) -> None:
+        for added in windows:
+            window = self.at(added.time)
+            window.steps += added.steps
+            window.memory.update(added.memory)
+            if added.utilization is not None:
+                window.utilization = added.utilization
+            for phase, seconds in added.phases.items():
+                window.phases[phase] = window.phases.get(phase, 0.0) + seconds

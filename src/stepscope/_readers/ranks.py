@@ -1,7 +1,9 @@
 """Gives one rank's totals their meaning."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from stepscope import _names as names
@@ -14,14 +16,28 @@ from stepscope._run import (
     FunctionTime,
     Histogram,
     Loader,
+    Loop,
     Rank,
     Recompilation,
     Stage,
     Stall,
+    Window,
     Work,
 )
 
 Labels = tuple[tuple[str, str], ...]
+
+LOOPS: tuple[Loop, ...] = (*range(1, names.MAX_LOOPS + 1), names.LATER_LOOPS)
+_LOOP_OF_LABEL = {str(loop): loop for loop in LOOPS}
+_TYPES = {"histogram": Histogram, "text": str}
+
+
+@functools.lru_cache(4096)
+def split_labels(labels: Labels) -> tuple[Loop, str, Labels]:
+    """The loop, the phase, and all labels but the loop."""
+    found = dict(labels)
+    loop = _LOOP_OF_LABEL.get(found.pop(names.LOOP, "1"), names.LATER_LOOPS)
+    return loop, found.get(names.PHASE, ""), tuple(found.items())
 
 
 class Totals:
@@ -34,7 +50,7 @@ class Totals:
     def of(
         self, metric: Definition, *wanted: tuple[str, str]
     ) -> Iterator[tuple[dict[str, str], Any]]:
-        expected = {"histogram": Histogram, "text": str}.get(metric.kind, int | float)
+        expected = _TYPES.get(metric.kind, (int, float))
         for labels, value in self.series.get(metric.name, {}).items():
             if isinstance(value, expected) and all(pair in labels for pair in wanted):
                 yield dict(labels), value
@@ -52,14 +68,59 @@ class Totals:
                 grouped[labels[key]] = grouped.get(labels[key], 0) + value
         return grouped
 
+    def by_loop(self) -> dict[Loop | None, "Totals"]:
+        """Each with the process's own series, which are all that any other key has."""
 
-def build_rank(number: int, totals: Totals, history: History) -> Rank:
+        def of_process() -> Totals:
+            totals = Totals()
+            totals.series.update(shared)
+            return totals
+
+        shared = dict(self.series)
+        loops: dict[Loop | None, Totals] = defaultdict(of_process)
+        own = {metric.name: shared.pop(metric.name, {}) for metric in names.PER_LOOP}
+        for name, series in own.items():
+            for labels, value in series.items():
+                loop, _, rest = split_labels(labels)
+                loops[loop].series[name][rest] = value
+        return loops
+
+    def shows_a_loop(self) -> bool:
+        """Settings, CPU time and compilations may be left by a loop that never came to be."""
+        signs = names.STEPS, names.PHASE_TIME, names.STALL_TIME, names.OUT_OF_MEMORY_STEP
+        return any(map(self.sum, signs)) or self.first(names.STEP_DURATION) is not None
+
+
+def with_loops(process: Rank, loops: tuple[Rank, ...], totals: Totals) -> Rank:
+    """Time that loops on several threads have each counted is counted once."""
+    seconds = [loop.seconds for loop in loops]
+    scale = max(sum(seconds) - totals.sum(names.OVERLAP_TIME), *seconds) / (sum(seconds) or 1)
+
+    def scaled(metric: Definition) -> dict[str, float]:
+        found = totals.by(metric, names.PHASE)
+        return {phase: found[phase] * scale for phase in names.PHASES if found.get(phase)}
+
+    return replace(
+        process,
+        steps=sum(loop.steps for loop in loops),
+        samples=sum(loop.samples for loop in loops),
+        phases=scaled(names.PHASE_TIME),
+        warmup_steps=sum(loop.warmup_steps for loop in loops),
+        warmup=scaled(names.WARMUP_TIME),
+        communication=scaled(names.COMMUNICATION_TIME),
+        loops=loops,
+    )
+
+
+def build_rank(number: int, loop: Loop | None, totals: Totals, history: History) -> Rank:
+    windows = history.windows()
     phases = totals.by(names.PHASE_TIME, names.PHASE)
     host_cpu = totals.by(names.HOST_CPU, names.CPU_MODE)
     out_of_memory = totals.first(names.OUT_OF_MEMORY_STEP)
     durations: Histogram = totals.first(names.STEP_DURATION, default=Histogram())
     return Rank(
         number=number,
+        loop=loop,
         host=totals.first(names.HOST, default=""),
         state=totals.first(names.STATE, default=""),
         steps=round(totals.sum(names.STEPS) or durations.total),
@@ -72,7 +133,7 @@ def build_rank(number: int, totals: Totals, history: History) -> Rank:
         communication=totals.by(names.COMMUNICATION_TIME, names.PHASE),
         checkpoints=round(totals.sum(names.CHECKPOINTS)),
         durations=durations,
-        windows=history.windows(),
+        windows=windows,
         functions=tuple(_function(*series) for series in totals.of(names.FUNCTION_TIME)),
         loaders=tuple(_loader(totals, name) for name in totals.by(names.LOADER_WAIT, names.LOADER)),
         stages=tuple(_stages(totals)),
@@ -93,10 +154,22 @@ def build_rank(number: int, totals: Totals, history: History) -> Rank:
         device=Device(
             memory=totals.sum(names.DEVICE_MEMORY),
             memory_limit=totals.sum(names.DEVICE_MEMORY_LIMIT),
-            utilization=history.utilization(),
+            utilization=_utilization(windows),
             out_of_memory_step=out_of_memory and round(out_of_memory),
         ),
     )
+
+
+def _utilization(windows: tuple[Window, ...]) -> float | None:
+    """The device's, weighted by the training time for which each reading stood."""
+    busy = measured = 0.0
+    reading = None
+    for window in windows:
+        reading = reading if window.utilization is None else window.utilization
+        if reading is not None:
+            measured += window.seconds
+            busy += window.seconds * reading
+    return busy / measured if measured else None
 
 
 def _code(labels: dict[str, str]) -> Code:

@@ -1,17 +1,15 @@
 """A comparison of two runs, for a terminal."""
 
-import textwrap
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from stepscope._reports import summary
-from stepscope._reports.text import WIDTH
+from stepscope._reports.text import LABEL, field
 from stepscope._run import Run
-from stepscope._wording import count, duration, printable
+from stepscope._wording import count, duration
 from stepscope.advisor._comparison import WAITING, Change, Comparison
 
-_LABEL = 12
 _CAUSES = 3
 _MINOR = 0.15  # of the largest change; smaller ones show in the table alone
 
@@ -19,13 +17,14 @@ _MINOR = 0.15  # of the largest change; smaller ones show in the table alone
 def render(old: Run, new: Run, comparison: Comparison, limit: float | None = None) -> Text:
     """`limit` is the growth, as a share, above which the comparison fails."""
     sections = [
-        [*_field("Old", _about(old)), *_field("New", _about(new))],
+        [*field("Old", _about(old)), *field("New", _about(new))],
+        list(field("Loops", comparison.loops)),
         [_verdict(comparison), *_causes(comparison)],
         [
-            Text(f"{'per step':<{_LABEL}}{'old':>10}{'new':>10}{'change':>11}", "bold"),
+            Text(f"{'per step':<{LABEL}}{'old':>10}{'new':>10}{'change':>11}", "bold"),
             *map(_row, comparison.phases),
         ],
-        [line for caveat in comparison.caveats for line in _field("Note", caveat)],
+        [line for caveat in comparison.caveats for line in field("Note", caveat)],
         [] if limit is None else [_outcome(comparison, limit)],
     ]
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
@@ -41,7 +40,7 @@ def _verdict(comparison: Comparison) -> Text:
     label = ("SLOWER", "bold red") if step.difference > 0 else ("FASTER", "bold green")
     word, style = label if comparison.certain_growth else ("NO CHANGE", "bold green")
     return Text.assemble(
-        (f"{word:<{_LABEL}}", style),
+        (f"{word:<{LABEL}}", style),
         f"After the warm-up, a step took {duration(step.old)} and now takes {duration(step.new)}: "
         f"{comparison.growth:+.1%} (noise {step.noise / step.old:.1%})",
     )
@@ -61,14 +60,14 @@ def _causes(comparison: Comparison) -> Iterator[Text]:
             what = "waiting for other ranks" if phase.name == WAITING else phase.name
             more = "more" if phase.difference > 0 else "less"
             text = f"{what} takes {duration(abs(phase.difference))} {more} per step"
-            yield from _field("  Changed", f"{text}: {phase.culprit}" if phase.culprit else text)
+            yield from field("  Changed", f"{text}: {phase.culprit}" if phase.culprit else text)
 
 
 def _row(phase: Change) -> Text:
     old, new = (duration(cost) if cost else "-" for cost in (phase.old, phase.new))
     change = f"{'+' if phase.difference >= 0 else '-'}{duration(round(abs(phase.difference), 6))}"
     style = ("red" if phase.difference > 0 else "green") if phase.is_real else "dim"
-    return Text.assemble(f"{phase.name:<{_LABEL}}{old:>10}{new:>10}", (f"{change:>11}", style))
+    return Text.assemble(f"{phase.name:<{LABEL}}{old:>10}{new:>10}", (f"{change:>11}", style))
 
 
 def _outcome(comparison: Comparison, limit: float) -> Text:
@@ -79,9 +78,4 @@ def _outcome(comparison: Comparison, limit: float) -> Text:
         label, text = ("PASS", "bold green"), f"The growth is over {allowed}, but within the noise."
     else:
         label, text = ("PASS", "bold green"), f"The time per step has not grown by over {allowed}."
-    return Text.assemble((f"{label[0]:<{_LABEL}}", label[1]), text)
-
-
-def _field(label: str, text: str) -> Iterator[Text]:
-    for number, line in enumerate(textwrap.wrap(printable(text), WIDTH - _LABEL)):
-        yield Text.assemble((f"{'' if number else label:<{_LABEL}}", "bold"), line)
+    return Text.assemble((f"{label[0]:<{LABEL}}", label[1]), text)

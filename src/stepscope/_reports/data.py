@@ -5,18 +5,25 @@ import json
 from typing import Any
 
 from stepscope._run import Rank, Run
+from stepscope.advisor._rules import findings_of
 from stepscope.advisor._rules.finding import Finding
 
 SCHEMA = 1
 
 
 def as_dict(run: Run, findings: list[Finding]) -> dict[str, Any]:
+    loops = [(loop, findings_of(loop, findings)) for loop in run.loops] or [(run, findings)]
     return {
         "schema": SCHEMA,
         "run": run.name,
         "state": run.state or None,
         **_totals(run.typical),
         "findings": [_finding(finding) for finding in findings],
+        "loops": [
+            {"loop": loop.loop, **_totals(loop.typical), "findings": list(map(_finding, own))}
+            for loop, own in loops
+            if loop.loop
+        ],
         "ranks": [
             {
                 "rank": rank.number,

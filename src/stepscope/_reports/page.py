@@ -25,18 +25,28 @@ _TEXT = 1500
 
 
 def render(run: Run, findings: list[Finding]) -> str:
-    rank = run.typical
-    training = [other for other in run.ranks if other.steps]
+    leading, own = summary.leading_loop(run, findings)
+    rank = leading.typical
+    process = next((r for r in run.ranks if r.number == rank.number and r.loops), rank)
+    training = [other for other in leading.ranks if other.steps]
     metrics = summary.users_metrics(run)
     return _template().render(
         run=run,
         rank=rank,
-        findings=findings,
+        all_clear=summary.all_clear(leading, own),
+        findings=[f for f in findings if f.severity != "info" or f.loop in (leading.loop, None)],
+        loops=summary.loop_rows(run, findings),
+        which=summary.prefix(leading),
+        warmup_steps={
+            str(loop.loop): loop.typical.warmup_steps
+            for loop in run.loops or [run]
+            if loop.loop != names.LATER_LOOPS  # whose warm-ups are summed
+        },
         limits={"findings": _FINDINGS, "rows": _ROWS, "loaders": _LOADERS},
-        figures=list(_figures(run)),
+        figures=list(_figures(run, rank)),
         over_time=charts.phases_over_time(rank),
         spread=charts.spread(rank.durations),
-        memory=charts.memory(rank),
+        memory=charts.memory(process),
         inputs=list(_inputs(rank)),
         training=training,
         rank_chart=charts.ranks(training) if len(training) > 1 else None,
@@ -83,18 +93,20 @@ def _clip(text: object, limit: int = 160) -> str:
     return str(text) if len(str(text)) <= limit else f"{str(text)[: limit - 1]}\u2026"
 
 
-def _figures(run: Run) -> Iterator[tuple[str, str]]:
+def _figures(run: Run, shown: Rank) -> Iterator[tuple[str, str]]:
     rank = run.typical
     if rank.steps:
         yield f"{rank.steps:,}", "step" if rank.steps == 1 else "steps"
-        yield wording.duration(rank.seconds), "in the loop"
+        where = f"in {summary.loop_count(run)}" if run.loops else "in the loop"
+        yield wording.duration(rank.seconds), where
+    if rank.steps and not run.loops:
         yield wording.duration(rank.seconds / rank.steps), "per step"
-    if rank.samples and rank.seconds:
+    if rank.samples and rank.seconds and not run.loops:
         yield wording.figure(round(rank.samples / rank.seconds, 1)), "samples per second"
     if rank.device.utilization is not None:
         yield f"{rank.device.utilization:.0%}", "GPU utilization"
     if len(run.ranks) > 1:
-        yield f"{len(run.ranks):,}", f"ranks; rank {rank.number} is shown, a typical one"
+        yield f"{len(run.ranks):,}", f"ranks; rank {shown.number} is shown, a typical one"
 
 
 def _inputs(rank: Rank) -> Iterator[tuple[str, tuple[tuple[str, float], ...]]]:

@@ -2,10 +2,13 @@
 
 import heapq
 from collections import Counter
+from typing import NamedTuple
 
 from stepscope import _names as names
-from stepscope._run import KILLED, SILENT, Histogram, Run, UserMetric
+from stepscope._run import KILLED, SILENT, Histogram, Loop, Run, UserMetric
 from stepscope._wording import count, duration, figure
+from stepscope.advisor._rules import findings_of
+from stepscope.advisor._rules.course import has_verdict
 from stepscope.advisor._rules.finding import Finding
 
 _HEALTHY = (
@@ -29,6 +32,14 @@ _CATALOG_PREFIXES = (
 )
 
 
+class LoopRow(NamedTuple):
+    name: str
+    steps: int
+    per_step: str
+    level: str  # a severity, or the word of `all_clear`
+    verdict: str
+
+
 def ending(run: Run) -> str:
     return _ENDINGS.get(run.state, f"ended by {run.state}")
 
@@ -36,9 +47,11 @@ def ending(run: Run) -> str:
 def headline(run: Run) -> str:
     rank = run.typical
     parts = [f"{count(rank.steps, 'step')} in {duration(rank.seconds)}"] if rank.steps else []
-    if rank.steps:
+    if run.loops:
+        parts.append(loop_count(run))
+    elif rank.steps:
         parts.append(f"{duration(rank.seconds / rank.steps)} per step")
-    if rank.samples and rank.seconds:
+    if rank.samples and rank.seconds and not run.loops:
         parts.append(f"{figure(round(rank.samples / rank.seconds, 1))} samples/s")
     if len(run.ranks) > 1:
         parts.append(f"on a typical one of {len(run.ranks):,} ranks")
@@ -49,7 +62,48 @@ def all_clear(run: Run, findings: list[Finding]) -> tuple[str, str] | None:
     """The verdict, as a word and a sentence, where no finding gives one."""
     if any(f.severity != "info" or f.id == "not_enough_steps" for f in findings):
         return None
-    return _UNKNOWN if run.is_partial else _HEALTHY
+    word, sentence = _UNKNOWN if run.is_partial else _HEALTHY
+    return word, prefix(run) + sentence
+
+
+def prefix(run: Run) -> str:
+    return f"{loop_name(run.loop)}: " if run.is_one_loop else ""
+
+
+def leading_loop(run: Run, findings: list[Finding]) -> tuple[Run, list[Finding]]:
+    """The loop to show in full, with its findings and those about all loops.
+
+    It is that of the most important warning, or else the latest with a verdict.
+    """
+    if not run.loops:
+        return run, findings
+    worst = next((f.loop for f in findings if f.loop and f.severity != "info"), None)
+    loop = max(reversed(run.loops), key=lambda loop: (loop.loop == worst, has_verdict(loop)))
+    return loop, [finding for finding in findings if finding.loop in (loop.loop, None)]
+
+
+def loop_rows(run: Run, findings: list[Finding]) -> list[LoopRow]:
+    rows = []
+    for loop in run.loops:
+        own, rank = findings_of(loop, findings), loop.typical
+        clear = all_clear(loop, own)
+        level, verdict = (clear[0], "") if clear else (own[0].severity, own[0].title)
+        name = loop_name(loop.loop) + (" (latest)" if loop is run.loops[-1] else "")
+        per_step = duration(rank.seconds / rank.steps) if rank.steps else "-"
+        rows.append(LoopRow(name, rank.steps, per_step, level, verdict))
+    return rows
+
+
+def loop_count(run: Run) -> str:
+    return f"{len(run.loops)}{'+' * (run.loops[-1].loop == names.LATER_LOOPS)} loops"
+
+
+def loop_name(loop: Loop | None) -> str:
+    return f"Loop {names.MAX_LOOPS + 1}+" if loop == names.LATER_LOOPS else f"Loop {loop}"
+
+
+def title(finding: Finding) -> str:
+    return f"{loop_name(finding.loop)}: {finding.title}" if finding.loop else finding.title
 
 
 def gain(finding: Finding) -> str:

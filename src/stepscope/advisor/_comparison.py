@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepscope import _names as names
 from stepscope._errors import InputError
@@ -61,6 +61,7 @@ class Comparison:
     step: Change
     phases: tuple[Change, ...]
     caveats: tuple[str, ...]
+    loops: str = ""  # which were compared, where there are several
 
     @property
     def growth(self) -> float:
@@ -81,6 +82,26 @@ class Comparison:
 
 def compare(old: Run, new: Run) -> Comparison:
     """Raises `InputError` if either run is too short to tell."""
+    if not (old.loops or new.loops):
+        return _compare(old, new)
+    olds, news = old.loops or (old,), new.loops or (new,)
+    if len(olds) != len(news):
+        which = (
+            f"The job had {count(len(olds), 'loop')} and now has {len(news)}, so only the last "
+            f"are compared: old loop {olds[-1].loop} and new loop {news[-1].loop}."
+        )
+        return replace(_compare(olds[-1], news[-1]), loops=which)
+    pairs = list(zip(olds, news, strict=True))
+    long = [pair for pair in pairs if min(map(_steady_steps, pair)) >= thresholds.MIN_STEPS]
+    found = {after.loop: _compare(before, after) for before, after in long or pairs}
+    growth = {loop: comparison.certain_growth for loop, comparison in found.items()}
+    shown = max(reversed(growth), key=lambda loop: (growth[loop] > 0, abs(growth[loop])))
+    words = {loop: f"{grown:+.1%}" if grown else "no change" for loop, grown in growth.items()}
+    each = "; ".join(f"{after.loop}: {words.get(after.loop, 'too short')}" for after in news)
+    return replace(found[shown], loops=f"{each}. What follows is about loop {shown}.")
+
+
+def _compare(old: Run, new: Run) -> Comparison:
     before, after = _checked_costs(old), _checked_costs(new)
     totals = sum(before.values()), sum(after.values())
     faster, slower = (old, new) if totals[0] <= totals[1] else (new, old)
@@ -103,16 +124,20 @@ def compare(old: Run, new: Run) -> Comparison:
     return Comparison(step, tuple(phases), tuple(_caveats(old, new, measured, crowding)))
 
 
+def _steady_steps(run: Run) -> int:
+    return max(run.typical.steps - run.typical.warmup_steps, 0)
+
+
 def _checked_costs(run: Run) -> dict[str, float]:
-    steady_steps = run.typical.steps - run.typical.warmup_steps
-    if steady_steps < thresholds.MIN_STEPS:
+    which = f"loop {run.loop} of " * run.is_one_loop + f"run {run.name!r}"
+    if _steady_steps(run) < thresholds.MIN_STEPS:
         raise InputError(
-            f"run {run.name!r} has {count(max(steady_steps, 0), 'step')} after its warm-up, "
+            f"{which} has {count(_steady_steps(run), 'step')} after its warm-up, "
             f"and a comparison needs {thresholds.MIN_STEPS}"
         )
     costs = _costs(run.typical)
     if not sum(costs.values()):
-        raise InputError(f"run {run.name!r} has steps, but no record of their time")
+        raise InputError(f"{which} has steps, but no record of their time")
     return costs
 
 

@@ -11,13 +11,14 @@ from stepscope import _names as names
 from stepscope._readers.history import MAX_WINDOWS
 from stepscope._readers.prometheus._client import Client, Series
 from stepscope._readers.prometheus._search import DAY, Found
-from stepscope._readers.prometheus._spelling import NAME, exactly, matcher, named, over
+from stepscope._readers.prometheus._spelling import NAME, exactly, matcher, named, over, plain
 
 _RANKS_PER_QUERY = 32  # for a run of up to a day; fewer for a longer one
 _FINEST_STEP = 100
 _MARGIN = 1000
 _STEPS = named(names.STEPS)
 _WITH_HISTORY = named(names.STEPS, names.PHASE_TIME, names.PROCESS_MEMORY, names.DEVICE_UTILIZATION)
+_NOT_OF_A_PROCESS = (NAME, names.LOOP, plain(names.LOOP))
 _TEXTS = matcher(names.TEXT, "!=", "")  # each text is a series, and only times tell the latest
 
 
@@ -36,29 +37,28 @@ def fetch(client: Client, run: Found) -> Iterator[list[Series]]:
 def _fetch_ranks(client: Client, ranks: str, start: int, end: int) -> Iterator[list[Series]]:
     """A process that took over another's labels shows as a drop in the count of steps."""
     resets = client.at(f"resets({over(end - start, _STEPS, ranks)}) > 0", end)
-    reused = [{k: v for k, v in series.labels.items() if k != NAME} for series in resets]
+    reused = [{k: v for k, v in s.labels.items() if k not in _NOT_OF_A_PROCESS} for s in resets]
     yield [
         series
         for series in _fetch_span(client, ranks, start, end)
         if not any(process.items() <= series.labels.items() for process in reused)
     ]
-    for process in map(exactly, reused):
-        edges = [start, *_deaths(client, process, start, end), end]
+    for process in dict.fromkeys(map(exactly, reused)):
+        edges = [start, *sorted(set(_deaths(client, process, start, end))), end]
         for since, until in itertools.pairwise(edges):
             yield _fetch_span(client, process, since, until)
 
 
 def _deaths(client: Client, process: str, start: int, end: int) -> Iterator[int]:
     """All its counters start over then, even those that are soon back at their old value."""
-    samples = (
-        sample
-        for since in range(start, end, DAY)
-        for series in client.at(over(DAY, _STEPS, process), since + DAY)
-        for sample in series.samples
-    )
-    for (time, before), (later, after) in itertools.pairwise(samples):
-        if after < before and later <= end:
-            yield time + 1
+    latest: dict[str, tuple[int, float]] = {}  # of each loop's steps
+    for since in range(start, end, DAY):
+        for labels, samples in client.at(over(DAY, _STEPS, process), since + DAY):
+            joined = [latest.get(loop := exactly(labels), samples[0]), *samples]
+            latest[loop] = samples[-1]
+            for (time, before), (later, after) in itertools.pairwise(joined):
+                if after < before and later <= end:
+                    yield time + 1
 
 
 def _fetch_span(client: Client, which: str, start: int, end: int) -> list[Series]:

@@ -108,7 +108,8 @@ class _Processes:
         samples = [(min(time, end) / 1000, _whole(value)) for time, value in series.samples]
         if definition := definition_of(name):
             texts = (names.TEXT,) if definition.kind == "text" else ()
-            keys = (*definition.labels, names.OVERFLOW, *texts)
+            loop = (names.LOOP,) if definition in names.PER_LOOP else ()
+            keys = (*definition.labels, *loop, names.OVERFLOW, *texts)
             own = tuple((key, labels[plain(key)]) for key in keys if plain(key) in labels)
             name, is_counter = definition.name, definition.kind == "counter"
         else:

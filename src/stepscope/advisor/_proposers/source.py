@@ -28,6 +28,7 @@ def load_profile(folder: Path, device_id: str, parts: Collection[Part]) -> Profi
 
 def profile_of(run: Run, device_id: str) -> Profile:
     """A stepscope run in the proposers' terms, with the rank as the device."""
+    run = next((loop for loop in reversed(run.loops) if loop.typical.steps), run)
     rank = next((rank for rank in run.ranks if str(rank.number) == device_id), None)
     if rank is None or not rank.steps:
         return Profile(cluster=_cluster(run))

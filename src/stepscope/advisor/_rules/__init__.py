@@ -1,16 +1,16 @@
 """The advisor for stepscope's own runs. A rule is a function from a `Run` to findings."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._run import Run
-from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.course import not_enough_steps, spike, warmup
+from stepscope.advisor._rules.course import has_verdict, not_enough_steps, spike, warmup
 from stepscope.advisor._rules.failures import out_of_memory, stall
 from stepscope.advisor._rules.finding import Finding
 from stepscope.advisor._rules.host import checkpoint, cpu_saturated, host_overhead, recompilation
 from stepscope.advisor._rules.inputs import input_bound
-from stepscope.advisor._rules.memory import memory_growth
+from stepscope.advisor._rules.memory import memory_growth, memory_growth_over_loops
 from stepscope.advisor._rules.ranks import communication, straggler
 from stepscope.advisor._rules.workers import worker_startup
 
@@ -34,10 +34,27 @@ _FIRST = ("stall", "out_of_memory")
 
 
 def advise(run: Run) -> list[Finding]:
-    """The findings, most important first."""
-    enough = run.typical.steps >= thresholds.MIN_STEPS
-    rules = FOR_ANY_RUN + FOR_ENOUGH_STEPS * enough
-    return sorted((finding for rule in rules for finding in rule(run)), key=_importance)
+    """The findings of all loops, most important first."""
+    if not run.loops:
+        rules = FOR_ANY_RUN + FOR_ENOUGH_STEPS * has_verdict(run)
+        return sorted((finding for rule in rules for finding in rule(run)), key=_importance)
+    # That a loop is too short is said here only once, and only if all are.
+    told = None if any(map(has_verdict, run.loops)) else run.loops[-1]
+    findings = [
+        replace(finding, loop=loop.loop)
+        for loop in reversed(run.loops)
+        for finding in advise(loop)
+        if finding.id != "not_enough_steps" or loop is told
+    ]
+    if has_verdict(run) and all(f.id != "memory_growth" or f.severity == "info" for f in findings):
+        findings += memory_growth_over_loops(run)
+    return sorted(findings, key=_importance)
+
+
+def findings_of(loop: Run, findings: list[Finding]) -> list[Finding]:
+    """One loop's own, out of those of a run with several."""
+    own = [f for f in findings if f.loop == loop.loop and f.id != "not_enough_steps"]
+    return own + [replace(finding, loop=loop.loop) for finding in not_enough_steps(loop)]
 
 
 def _importance(finding: Finding) -> tuple[int, bool, float]:

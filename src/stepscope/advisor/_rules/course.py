@@ -10,15 +10,19 @@ from stepscope.advisor._rules.finding import Finding
 from stepscope.advisor._rules.steady import steady_seconds
 
 
+def has_verdict(run: Run) -> bool:
+    return run.typical.steps >= thresholds.MIN_STEPS
+
+
 def not_enough_steps(run: Run) -> Iterator[Finding]:
     steps = run.typical.steps
-    if steps < thresholds.MIN_STEPS:
+    if not has_verdict(run):
         yield Finding(
             "not_enough_steps",
             "info",
             "Not enough steps for a verdict",
-            f"The run has {count(steps, 'step')}: not enough steps to tell a slow loop from its "
-            "warm-up.",
+            f"The {'loop' if run.is_one_loop else 'run'} has {count(steps, 'step')}: not enough "
+            "steps to tell a slow loop from its warm-up.",
             f"Run at least {thresholds.MIN_STEPS} steps."
             if steps
             else "Nothing, if the job trains no model. If it does, its loop was not recognised: "

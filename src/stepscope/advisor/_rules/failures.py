@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stepscope import _names as names
-from stepscope._run import Rank, Run, Stall
+from stepscope._run import OUT_OF_MEMORY, Rank, Run, Stall
 from stepscope._wording import count, duration, size
 from stepscope.advisor._rules.finding import Finding
 
@@ -69,7 +69,7 @@ def _outcome(rank: Rank) -> str:
 
 def out_of_memory(run: Run) -> Iterator[Finding]:
     for rank in run.ranks:
-        fatal = rank.state == "OutOfMemoryError"
+        fatal = rank.state == OUT_OF_MEMORY
         if step := rank.device.out_of_memory_step or (fatal and rank.steps + 1):
             limit = f" of {size(rank.device.memory_limit)}" if rank.device.memory_limit else ""
             yield Finding(

@@ -3,10 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepscope._run import Rank
+from stepscope._run import Loop, Rank
 from stepscope.advisor._rules import thresholds
 
 Severity = Literal["info", "warning", "critical"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """A remedy that is a change of settings. The advice is worded from it."""
+
+    settings: dict[str, int | str]
+    target: str  # the name of a loader or a stage
+
+    def __str__(self) -> str:
+        return " and ".join(f"{name}={value}" for name, value in self.settings.items())
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,8 @@ class Finding:
     rank: int | None = None
     culprit: str | None = None
     breakdown: tuple[tuple[str, float], ...] = ()  # where the time goes, as shares
+    action: Action | None = None
+    loop: Loop | None = None  # which of several, unless it is about them all
 
 
 def severity_of(share: float) -> Severity:

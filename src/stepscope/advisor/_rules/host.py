@@ -137,7 +137,8 @@ def cpu_saturated(run: Run) -> Iterator[Finding]:
         f"{cpu.cores:g} cores were {busy:.0%} busy, {strangers:.0%} of that with other programs.",
         "Stop the other programs on this host, or give the job cores of its own."
         if crowded_out
-        else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks per host, or more cores.",
+        else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks per host, "
+        "or more cores.",
         seconds=share * rank.seconds,
         # The job's own work would still have to be done.
         speedup=speedup_from(rank, share * rank.seconds) if crowded_out else None,

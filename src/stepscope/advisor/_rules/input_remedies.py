@@ -13,33 +13,41 @@ from stepscope._run import Loader, Rank, Stage
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import Blame
+from stepscope.advisor._rules.finding import Action
 from stepscope.advisor._rules.steady import steady_total
 
 _HEADROOM = 1.25  # workers beyond those that would just keep up
 _GOOD_ENOUGH = 0.6  # of the best saving, for changing a setting to be preferred to changing code
 _HIDDEN_CORES = "threads that run through the wait hide whether a core is free"
+_STAGE_CLAUSES = {
+    "num_parallel_calls": " num_parallel_calls={}",
+    "prefetch": ", and end the pipeline with prefetch({})",
+    "private_threadpool_size": ". Set threading.private_threadpool_size={} in its tf.data.Options",
+}
 
 
 class Remedy(NamedTuple):
     evidence: str
     advice: str
     saved: float | None
+    action: Action | None = None
     blames_code: bool = True
 
 
 def without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
     on_core = _on_core(loader)
     workers, saved = _best_workers(rank, wait, work=wait, on_core=on_core, in_process=True)
-    setting = f"num_workers={workers} and persistent_workers=True"
+    action = Action({"num_workers": workers, "persistent_workers": True}, loader.name)
+    more = f"Set {action} on the DataLoader."
     evidence = "The loader has num_workers=0, so batches are made between the steps"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
-        return Remedy(evidence, f"Set {setting} on the DataLoader.", saved)
+        return Remedy(evidence, more, saved, action)
     free = _free_cores(rank, wait, wait * on_core)
     evidence += f"; they are CPU work, and {_free_phrase(free)}."
     cheaper = _cheaper(found)
     if free and saved >= _GOOD_ENOUGH * wait * found.share:
-        return Remedy(evidence, f"Set {setting} on the DataLoader.", saved)
+        return Remedy(evidence, more, saved, action)
     without_gain = {None: "may help too", 0: "would only compete with training for the cores"}
     workers_help = without_gain.get(free, "would help less")
     return Remedy(evidence, f"{cheaper} More num_workers {workers_help}.", _removed(wait, found))
@@ -58,18 +66,20 @@ def with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remed
         return _with_idle_workers(loader, evidence)
     on_core = _on_core(loader)
     workers, saved = _best_workers(rank, wait, work, on_core, in_process=False)
-    more, workers_help = f"Raise num_workers from {have} to {workers}.", "would not help"
+    action = Action({"num_workers": workers}, loader.name)
+    more = f"Raise num_workers from {have} to {action.settings['num_workers']}."
+    workers_help = "would not help"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
         if workers > have:
-            return Remedy(evidence, more, saved)
+            return Remedy(evidence, more, saved, action)
     elif (free := _free_cores(rank, wait, 0.0, work * on_core)) is None:
         evidence += f" of CPU work; {_HIDDEN_CORES}."
         workers_help = "may help too"
     else:
         evidence += f" of CPU work; {'more cores are' if free > have else 'no other core is'} free."
         if free > have and workers > have and saved > 0:
-            return Remedy(evidence, more, saved)
+            return Remedy(evidence, more, saved, action)
     # Workers that have less to do also give the training thread its core back.
     rest = total - wait - min(rank.cpu.wait, (total - wait) / 2) * found.share
     rest += _receiving(rank, wait)
@@ -101,7 +111,13 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
         f"The stage {stage.name} takes {duration(stage.seconds / max(stage.elements, 1))} per "
         f"element, {calls}{'' if prefetches else ', and nothing is prefetched'}."
     )
-    prefetch = "" if prefetches else ", and end the pipeline with prefetch(AUTOTUNE)"
+    prefetch: dict[str, int | str] = {} if prefetches else {"prefetch": "AUTOTUNE"}
+
+    def remedy(opening: str, settings: dict[str, int | str], saved: float) -> Remedy:
+        clauses = "".join(_STAGE_CLAUSES[key].format(value) for key, value in settings.items())
+        action = Action(settings, stage.name) if settings else None
+        return Remedy(evidence, f"{opening}{clauses}.", saved, action)
+
     # Where a stage's own CPU time is not known, the whole process's is an upper bound.
     while_waiting = rank.cpu.process - max(rank.seconds - wait, rest)
     on_core = while_waiting if stage.on_core is None else stage.on_core
@@ -116,16 +132,16 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
                 stage.seconds / wanted,
                 sum(s.seconds / s.parallelism for s in rank.stages if s is not stage),
             )
-            advice = f"Give the map of {name} num_parallel_calls={wanted}{prefetch}."
-            if needs_pool:
-                advice += f" Set threading.private_threadpool_size={wanted} in its tf.data.Options."
-            return Remedy(evidence, advice, wait - max(left - rest, 0.0))
+            pool = {"private_threadpool_size": wanted} if needs_pool else {}
+            settings = {"num_parallel_calls": wanted, **prefetch, **pool}
+            return remedy(f"Give the map of {name}", settings, wait - max(left - rest, 0.0))
     # A stage that takes longer than the loop waits already works ahead, as a parallel one does.
     overlaps = stage.seconds / stage.parallelism > wait * _HEADROOM
     if waits and not (prefetches or overlaps) and min(wait, rest) >= _GOOD_ENOUGH * wait:
-        return Remedy(evidence, "End the pipeline with prefetch(AUTOTUNE).", min(wait, rest))
-    advice = f"Make {name} cheaper, or compute it once and cache the result{prefetch}."
-    return Remedy(evidence, advice, min(wait, stage.seconds / stage.parallelism))
+        advice = f"End the pipeline with prefetch({prefetch['prefetch']})."
+        return Remedy(evidence, advice, min(wait, rest), Action(prefetch, stage.name))
+    cheaper = f"Make {name} cheaper, or compute it once and cache the result"
+    return remedy(cheaper, prefetch, min(wait, stage.seconds / stage.parallelism))
 
 
 def for_unknown_source(wait: float, found: Blame) -> Remedy:

@@ -44,6 +44,7 @@ def input_bound(run: Run) -> Iterator[Finding]:
         speedup=remedy.saved and speedup_from(rank, remedy.saved),
         culprit=found.culprit,
         breakdown=found.breakdown,
+        action=remedy.action,
     )
 
 

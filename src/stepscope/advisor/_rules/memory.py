@@ -4,6 +4,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._run import Rank, Run
@@ -53,6 +54,13 @@ def memory_growth(run: Run) -> Iterator[Finding]:
         rank=rank.number if len(run.ranks) > 1 else None,
         culprit=who,
     )
+
+
+def memory_growth_over_loops(run: Run) -> Iterator[Finding]:
+    """What each trial leaves behind shows in none of them."""
+    advice = "Look for what outlives a loop, such as its model, optimizer, loader or results."
+    for finding in memory_growth(run):
+        yield replace(finding, title="Memory grows from loop to loop", advice=advice)
 
 
 def _rates(rank: Rank) -> dict[str, float]:

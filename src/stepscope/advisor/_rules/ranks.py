@@ -73,8 +73,8 @@ def communication(run: Run) -> Iterator[Finding]:
         "communication",
         severity_of(share),
         "Collectives between the ranks take the time",
-        f"Every rank waits for collectives for at least {duration(per_step)} per step, {share:.0%} of "
-        f"the time, mostly in {phase}.",
+        f"Every rank waits for collectives for at least {duration(per_step)} per step, "
+        f"{share:.0%} of the time, mostly in {phase}.",
         f"Communicate {_ACCUMULATION} times less often: use larger batches, or accumulate "
         "gradients under no_sync(). Or compress the gradients, or use a faster interconnect.",
         seconds=seconds,

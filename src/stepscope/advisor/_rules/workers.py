@@ -7,7 +7,7 @@ from stepscope._run import Loader, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame, loader_functions
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Action, Finding, severity_of, speedup_from
 
 
 def restart_seconds(loader: Loader, phase: str | None = None) -> float:
@@ -33,10 +33,12 @@ def worker_startup(run: Run) -> Iterator[Finding]:
     culprit = (
         found.culprit if found.share * in_workers > per_pass * thresholds.CULPRIT_SHARE else None
     )
+    action = None
     if loader.settings.get("persistent_workers"):
         advice = f"Create the loader of {loader.name} once, and reuse it for every epoch."
     else:
-        advice = f"Set persistent_workers=True on the loader of {loader.name}, and create it once."
+        action = Action({"persistent_workers": True}, loader.name)
+        advice = f"Set {action} on the loader of {loader.name}, and create it once."
     yield Finding(
         "worker_startup",
         severity_of(share),
@@ -48,4 +50,5 @@ def worker_startup(run: Run) -> Iterator[Finding]:
         speedup=speedup_from(rank, lost),
         culprit=culprit,
         breakdown=found.breakdown if culprit else (),
+        action=action,
     )
