@@ -143,7 +143,7 @@ def test_many_loops_fit_a_screen_and_the_page_has_them_all():
     assert re.search(r"\nLoop 7 .*CRITICAL.*\nLoop 33\+ \(latest\) .*HEALTHY", shown, re.S)
     run = dataclasses.replace(run, slowest=(StepTrace(9, 0, 1, ()), StepTrace(8, 0, 1, (), "7")))
     document = page.render(run, advise(run))
-    assert document.count('<span class="badge healthy">') == 32
+    assert document.count('<span class="number badge healthy">') == 32
     assert "Loop 7: Where the time goes" in document
     assert re.findall(r"step \d, loop \d", document) == ["step 9, loop 1", "step 8, loop 7"]
 

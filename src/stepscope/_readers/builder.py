@@ -1,20 +1,21 @@
 """Builds a `Run` from metric points, in any order, wherever they were read from."""
 
+import functools
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from stepscope import _names as names
 from stepscope._names import Definition
 from stepscope._readers.history import History
-from stepscope._readers.ranks import LOOPS, Labels, Totals, build_rank, split_labels, with_loops
+from stepscope._readers.ranks import LOOPS, Labels, Series, Totals, build_rank, pop_loop, with_loops
 from stepscope._run import Dropped, Histogram, Loop, Rank, Run, Timed, UserMetric
 
 _OUR_METRICS = {definition.name for definition in names.METRICS}
 _MAX_USER_SERIES = 20_000
 _PHASE_TIME, _STEPS = names.PHASE_TIME.name, names.STEPS.name
+_MEMORY, _UTILIZATION = names.PROCESS_MEMORY.name, names.DEVICE_UTILIZATION.name
 
 
 class RunBuilder:
@@ -29,39 +30,43 @@ class RunBuilder:
         self._users = Totals()  # summed over the ranks
         self._units: dict[str, str] = {}
         self._started, self._updated = math.inf, 0.0
+        self._series = functools.lru_cache(4096)(self._find_series)
 
     def add_delta(self, rank: int, time: float, name: str, labels: Labels, amount: float) -> None:
-        if (series := self._series(rank, time, name, labels)) is not None:
-            series[labels] = series.get(labels, 0) + amount
-        if name == _PHASE_TIME:
-            loop, phase, _ = split_labels(labels)
-            phases = self._histories[rank, loop].at(time).phases
-            phases[phase] = phases.get(phase, 0.0) + amount
-        elif name == _STEPS:
-            self._histories[rank, split_labels(labels)[0]].at(time).steps += amount
+        if not self._started <= time <= self._updated:
+            self._reach(time)
+        series = self._series(rank, name, labels)
+        series.value += amount
+        if series.history:
+            window = series.history.at(time)
+            if name == _STEPS:
+                window.steps += amount
+            else:
+                window.phases[series.part] = window.phases.get(series.part, 0.0) + amount
 
     def add_histogram(
         self, rank: int, time: float, name: str, labels: Labels, added: Histogram
     ) -> None:
-        if (series := self._series(rank, time, name, labels)) is not None:
-            before = series.get(labels)
-            if isinstance(before, Histogram) and before.bounds == added.bounds:
-                counts = tuple(map(operator.add, before.counts, added.counts))
-                added = Histogram(added.bounds, counts, before.sum + added.sum)
-            series[labels] = added
+        self._reach(time)
+        series = self._series(rank, name, labels)
+        before = series.value
+        if isinstance(before, Histogram) and before.bounds == added.bounds:
+            counts = tuple(map(operator.add, before.counts, added.counts))
+            added = Histogram(added.bounds, counts, before.sum + added.sum)
+        series.value = added
 
     def set_gauge(self, rank: int, time: float, name: str, labels: Labels, value: float) -> None:
         """A text gauge comes as it is exported: 1, with the text among the labels."""
+        self._reach(time)
         text = dict(labels).get(names.TEXT) if value == 1 else None
         if text is not None:
             labels = tuple(pair for pair in labels if pair[0] != names.TEXT)
-        if (series := self._series(rank, time, name, labels)) is not None:
-            times = (self._totals[rank] if name in _OUR_METRICS else self._users).times
-            if time >= times.get((name, labels), 0.0):
-                times[name, labels], series[labels] = time, value if text is None else text
-        if name == names.PROCESS_MEMORY.name:
-            self._readings[rank].at(time).memory[dict(labels).get(names.PROCESS, "")] = value
-        elif name == names.DEVICE_UTILIZATION.name:
+        series = self._series(rank, name, labels)
+        if time >= series.time:
+            series.time, series.value = time, value if text is None else text
+        if name == _MEMORY:
+            self._readings[rank].at(time).memory[series.part] = value
+        elif name == _UTILIZATION:
             self._readings[rank].at(time).utilization = value
 
     def set_unit(self, name: str, unit: str) -> None:
@@ -99,15 +104,18 @@ class RunBuilder:
         process = build_rank(number, None, totals[None], whole)
         return with_loops(process, loops, self._totals[number])
 
-    def _series(
-        self, rank: int, time: float, name: str, labels: Labels
-    ) -> dict[Labels, Any] | None:
+    def _reach(self, time: float) -> None:
         if not self._started <= time <= self._updated:
             self._started, self._updated = min(self._started, time), max(self._updated, time)
-        if name in _OUR_METRICS:
-            return self._totals[rank].series[name]
-        series = self._users.series[name]
-        return series if labels in series or len(series) < _MAX_USER_SERIES else None
+
+    def _find_series(self, rank: int, name: str, labels: Labels) -> Series:
+        known = (self._totals[rank] if name in _OUR_METRICS else self._users).series[name]
+        named = dict(labels)
+        new = Series(part=named.get(names.PHASE) or named.get(names.PROCESS, ""))
+        if name in (_PHASE_TIME, _STEPS):
+            new.history = self._histories[rank, pop_loop(named)]
+        is_full = name not in _OUR_METRICS and len(known) >= _MAX_USER_SERIES
+        return known.get(labels, new) if is_full else known.setdefault(labels, new)
 
     def _summed(self, definition: Definition, *keys: str) -> dict[tuple[str, ...], float]:
         summed: dict[tuple[str, ...], float] = defaultdict(float)
@@ -122,6 +130,6 @@ class RunBuilder:
         return tuple(sorted(timed, key=lambda item: -item.seconds))
 
     def _user_metrics(self) -> Iterator[UserMetric]:
-        for name, series in sorted(self._users.series.items()):
-            for labels, value in series.items():
-                yield UserMetric(name, labels, self._units.get(name, ""), value)
+        for name, found in sorted(self._users.series.items()):
+            for labels, series in found.items():
+                yield UserMetric(name, labels, self._units.get(name, ""), series.value)

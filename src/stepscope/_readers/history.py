@@ -1,5 +1,7 @@
 """A rank's course over time, in a bounded number of windows however long the run is."""
 
+import math
+
 from stepscope._run import Window
 
 MAX_WINDOWS = 256
@@ -11,11 +13,14 @@ class History:
         """It starts as the sum of the `parts`."""
         self._width: float = max((part._width for part in parts), default=_FINEST_SECONDS)
         self._windows: dict[int, Window] = {}
+        self._latest = Window(-math.inf)
         for part in parts:
             self._add(part.windows())
 
     def at(self, time: float) -> Window:
         """The window that takes what happened then."""
+        if time == self._latest.time:  # as for most points of one export
+            return self._latest
         while (window := self._windows.get(key := int(time / self._width))) is None:
             if len(self._windows) < MAX_WINDOWS:
                 self._windows[key] = Window(time, 0, {}, {})
@@ -25,6 +30,7 @@ class History:
                 self._add(fine)
         if time > window.time:
             window.time = time
+        self._latest = window
         return window
 
     def during(self, other: "History") -> "History":

@@ -1,9 +1,8 @@
 """Gives one rank's totals their meaning."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stepscope import _names as names
@@ -32,28 +31,31 @@ _LOOP_OF_LABEL = {str(loop): loop for loop in LOOPS}
 _TYPES = {"histogram": Histogram, "text": str}
 
 
-@functools.lru_cache(4096)
-def split_labels(labels: Labels) -> tuple[Loop, str, Labels]:
-    """The loop, the phase, and all labels but the loop."""
-    found = dict(labels)
-    loop = _LOOP_OF_LABEL.get(found.pop(names.LOOP, "1"), names.LATER_LOOPS)
-    return loop, found.get(names.PHASE, ""), tuple(found.items())
+def pop_loop(labels: dict[str, str]) -> Loop:
+    return _LOOP_OF_LABEL.get(labels.pop(names.LOOP, "1"), names.LATER_LOOPS)
+
+
+@dataclass(slots=True)
+class Series:
+    value: Any = 0  # a counter's or histogram's sum, or a gauge's latest
+    time: float = 0.0  # of a gauge's value
+    history: History | None = None  # where a counter's course is kept
+    part: str = ""  # its phase or process
 
 
 class Totals:
-    """For each metric and set of labels: a counter's or histogram's sum, or a gauge's latest."""
+    """For each metric and set of labels: what its points come to."""
 
     def __init__(self) -> None:
-        self.series: dict[str, dict[Labels, Any]] = defaultdict(dict)
-        self.times: dict[tuple[str, Labels], float] = {}  # of the gauges
+        self.series: dict[str, dict[Labels, Series]] = defaultdict(dict)
 
     def of(
         self, metric: Definition, *wanted: tuple[str, str]
     ) -> Iterator[tuple[dict[str, str], Any]]:
         expected = _TYPES.get(metric.kind, (int, float))
-        for labels, value in self.series.get(metric.name, {}).items():
-            if isinstance(value, expected) and all(pair in labels for pair in wanted):
-                yield dict(labels), value
+        for labels, series in self.series.get(metric.name, {}).items():
+            if isinstance(series.value, expected) and all(pair in labels for pair in wanted):
+                yield dict(labels), series.value
 
     def first(self, metric: Definition, *wanted: tuple[str, str], default: Any = None) -> Any:
         return next((value for _, value in self.of(metric, *wanted)), default)
@@ -79,10 +81,10 @@ class Totals:
         shared = dict(self.series)
         loops: dict[Loop | None, Totals] = defaultdict(of_process)
         own = {metric.name: shared.pop(metric.name, {}) for metric in names.PER_LOOP}
-        for name, series in own.items():
-            for labels, value in series.items():
-                loop, _, rest = split_labels(labels)
-                loops[loop].series[name][rest] = value
+        for name, found in own.items():
+            for labels, series in found.items():
+                loop = pop_loop(rest := dict(labels))
+                loops[loop].series[name][tuple(rest.items())] = series
         return loops
 
     def shows_a_loop(self) -> bool:
