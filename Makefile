@@ -26,6 +26,7 @@ wheel:
 
 bench: .venv/bench
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/one_job.py
 	$(BIN)/python benchmarks/long_runs.py
 
 scoreboard: .venv/dev

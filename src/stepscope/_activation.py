@@ -1,13 +1,13 @@
 """Turns on and off the instrumentors whose names begin with `stepscope_`, and no others."""
 
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _deferred
 from stepscope._imports import isolated
 from stepscope._runtime import settings
 from stepscope._runtime.current import runtime
-from stepscope._runtime.guard import guarded
+from stepscope._runtime.guard import guarded, warn_once
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -53,4 +53,13 @@ def _instrumentors(disabled: tuple[str, ...] = ()) -> list[Any]:
             p for p in found if p.name.startswith(_deferred.PREFIX) and p.name not in disabled
         ]
         points.sort(key=lambda point: not point.module.startswith(_deferred.OUR_PACKAGE))
-        return [made for point in points if (made := guarded(lambda p: p.load()())(point))]
+        return [made for point in points if (made := _load(point))]
+
+
+@guarded
+def _load(point: EntryPoint) -> Any:
+    try:
+        return point.load()()
+    except (ImportError, AttributeError) as error:
+        warn_once(point.name, f"the instrumentor {point.name} cannot be loaded: {error}")
+        return None

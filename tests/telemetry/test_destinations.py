@@ -242,7 +242,7 @@ def test_the_first_step_is_traced_however_long_the_destinations_take_to_open(tmp
         import time, torch
         from stepscope._runtime import settings
 
-        # Meanwhile the watching thread finds the step, and then a thread that seems idle.
+        # Meanwhile the monitor finds the step, and then a thread that seems idle.
         settings.check = lambda: time.sleep(3)
         model = torch.nn.Linear(3, 1)
         optimizer = torch.optim.SGD(model.parameters())
@@ -251,3 +251,30 @@ def test_the_first_step_is_traced_however_long_the_destinations_take_to_open(tmp
     """
     jobs.cli("run", jobs.write_script(tmp_path, source), folder=tmp_path)
     assert "train step" in [span["name"] for span in jobs.stored_spans(tmp_path)]
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+@pytest.mark.parametrize(
+    ("preference", "deltas"),
+    [("", []), ("delta", ["job.lines", "sizes"]), ("LowMemory", ["sizes"])],
+)
+def test_otlp_has_the_preferred_temporality(tmp_path, receiver, protocol, preference, deltas):
+    ending = "train(); stepscope._runtime.current.runtime().sinks.flush(False); train()"
+    variables = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": preference}
+    run_marked(tmp_path, ending, **variables, **receiver.variables(protocol))
+
+    for name, total in (("job.lines", 20), ("sizes", 10)):
+        sent = [
+            getattr(metric, metric.WhichOneof("data"))
+            for request in receiver.requests
+            for resource in getattr(request, "resource_metrics", ())
+            for metric in resource.scope_metrics[0].metrics
+            if metric.name == name
+        ]
+        points = [data.data_points[0] for data in sent]
+        values = [point.count if name == "sizes" else point.as_int for point in points]
+        starts = {point.start_time_unix_nano for point in points}
+        assert {data.aggregation_temporality for data in sent} == {1 if name in deltas else 2}
+        assert len(points) >= 2
+        assert (sum(values) if name in deltas else values[-1]) == total
+        assert len(starts) == (len(points) if name in deltas else 1)

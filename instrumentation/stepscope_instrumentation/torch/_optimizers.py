@@ -40,7 +40,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
 @guarded
 def expect_steps(loop: Loop) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
-    if alive and loop.thread is threading.main_thread():
+    if alive and (loop.trains or loop.thread is threading.main_thread()):
         loop.start()
 
 

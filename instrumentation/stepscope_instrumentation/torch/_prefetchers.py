@@ -22,8 +22,8 @@ class Prefetchers:
 
     @guarded
     def is_prefetching(self, loop: Loop, current: "Pass") -> bool:
-        is_main = loop.thread is threading.main_thread()
-        if is_main or not any(other.is_running for other in loop.runtime.loops.all()):
+        may_train = loop.trains or loop.thread is threading.main_thread()
+        if may_train or not any(other.is_running for other in loop.runtime.loops.all()):
             return False
         self._reading.current = current
         if not self._patched:

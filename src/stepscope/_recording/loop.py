@@ -53,6 +53,7 @@ class Loop:
         self.call_stack: Stack = []  # where the thread stood when a step last ended
         self.kept: deque[SpanRecord] = deque()  # scopes that wait for their step to end
         self.keeps_scopes = self.is_running = self.in_forward = False
+        self.trains = False  # it has, or has set up to
         self.is_opening = False  # the sinks, which can take seconds on a busy host
         # The outermost open `step`. Weak, since an interrupt can keep it from ever being left.
         self.marked: weakref.ref[Any] | None = None
@@ -65,7 +66,7 @@ class Loop:
         self._publisher: Publisher | None = None
         self._profiler = StepProfiler(runtime)
         self._counted_until = 0.0
-        self._trains = self._has_sinks = self._is_announced = False
+        self._has_sinks = self._is_announced = False
 
     def enter(self, activity: Activity, detail: Any = None) -> None:
         self._append((activity, self._now(), detail))
@@ -126,7 +127,7 @@ class Loop:
     def setting_up(self) -> None:
         """What the thread did so far is no part of its first step."""
         self.runtime.prepare()
-        self._trains = True
+        self.trains = True
         self._append((Signal.SET_UP, self._now(), None))
 
     @guarded
@@ -135,7 +136,7 @@ class Loop:
         runtime = self.runtime
         if runtime.outbox:
             return
-        self.is_running = self.keeps_scopes = self._trains = True
+        self.is_running = self.keeps_scopes = self.trains = True
         with runtime.lock:
             runtime.loops.monitored.add(self)
         runtime.start_monitor()
@@ -193,7 +194,7 @@ class Loop:
     @property
     def metrics(self) -> OwnMetrics:
         """A thread that does not train, such as a prefetcher's, works for the latest loop."""
-        if self._trains:
+        if self.trains:
             return (self._publisher or self.publisher).metrics
         return self.runtime.loops.latest_metrics()
 

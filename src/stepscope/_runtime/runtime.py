@@ -106,7 +106,10 @@ class Runtime:
 
     @guarded
     def prepare(self) -> None:
-        """Do the slow imports now, outside the training loop. The process stays dormant."""
+        """Do the slow imports now, outside the training loop. The process stays dormant.
+
+        None may be left for the exit, where `exec` makes Python forget that Ctrl-C ended the job.
+        """
         if not self._is_prepared and self.may_record():
             with isolated():
                 import stepscope._diagnostics.monitor
@@ -136,6 +139,7 @@ class Runtime:
 
     def start_monitor(self) -> None:
         if not self.monitor and self.may_record():
+            self.prepare()
             with isolated():
                 from stepscope._diagnostics.monitor import Monitor
 
@@ -152,6 +156,7 @@ class Runtime:
                 self._open()
         elif self._hooks and (found := self.sinks.foreign_providers()) != self._known_providers:
             self._known_providers = found
+            self.live.prepare(will_advise=True)
             self._hooks.hook_exit()  # ours must run before a provider's shutdown
 
     def tracers(self) -> "list[Tracer]":
