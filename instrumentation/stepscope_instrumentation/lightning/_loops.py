@@ -17,9 +17,9 @@ from stepscope.instrumentation._internal import (
     local,
     names,
 )
-from stepscope_instrumentation.torch import _frames, _optimizers
+from stepscope_instrumentation.torch import _frames
 from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
-from stepscope_instrumentation.torch._portable import portable
+from stepscope_instrumentation.torch._portable import timed_portably
 
 _STEPS = "Lightning's step number"
 _CHECKPOINTS = "the whole of a Lightning checkpoint"
@@ -53,7 +53,7 @@ def install(lightning: ModuleType, patches: Patches) -> None:
     ):
         patches.wrap(lightning, path, timed(activity), part)
     # Its decorator leaves it with no name to be pickled by.
-    patches.wrap(lightning, "loops._EvaluationLoop.run", portable(timed(EVALUATION)), _VALIDATION)
+    patches.wrap(lightning, "loops._EvaluationLoop.run", timed_portably(EVALUATION), _VALIDATION)
     for caller in ("_call_callback_hooks", "_call_lightning_module_hook"):
         patches.wrap(lightning, f"trainer.call.{caller}", _hook, _CALLBACKS)
     # Later versions have the ranks meet before each batch, to learn of a SIGTERM together.
@@ -92,7 +92,7 @@ def _batch(original: Function) -> Function:
 
 @guarded
 def _progress(batches: Any) -> tuple[int, int]:
-    return batches.trainer.global_step, _optimizers.updates.ended
+    return batches.trainer.global_step, local.loop.ended_updates
 
 
 @guarded
@@ -100,7 +100,7 @@ def _end_if_updated(loop: Loop, batches: Any, number_before: int, updates_before
     number, module = batches.trainer.global_step, batches.trainer.lightning_module
     if number != number_before:
         loop.end_step(Mark(Authority.FRAMEWORK, number=number))
-    elif _optimizers.updates.ended != updates_before and not module.automatic_optimization:
+    elif local.loop.ended_updates != updates_before and not module.automatic_optimization:
         # `global_step` stands still for an optimizer that Lightning has not wrapped.
         loop.end_step(Mark(Authority.FRAMEWORK))
 

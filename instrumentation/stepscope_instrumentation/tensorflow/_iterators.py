@@ -130,18 +130,18 @@ def _fetch(measure: Callable[[Any], Size | None]) -> Callable[[Function], Functi
                 return original(self)
             site, size = (current.loader, caller and caller.f_lasti), NO_BATCH
 
-            def fetch() -> Any:
+            def fetch(iterator: Any) -> Any:
                 """Reading the stages is part of the wait."""
                 nonlocal size
                 try:
-                    batch = original(self)
+                    batch = original(iterator)
                     size = measure(batch) or (0, 0)
                     return batch
                 finally:
                     if (size is NO_BATCH or current.is_worth_reading()) and current.stages:
-                        current.stages.read(self)
+                        current.stages.read(iterator)
 
-            return local.loop.fetch(current.loader.fetch, site, lambda _: size, fetch)
+            return local.loop.fetch(current.loader.fetch, site, lambda _: size, fetch, self)
 
         return call
 

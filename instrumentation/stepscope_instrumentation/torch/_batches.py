@@ -3,23 +3,29 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, strided
 
 from stepscope.instrumentation import guarded
 from stepscope.instrumentation._internal import fields
 from stepscope_instrumentation.torch._frames import unobserved
 
+# False again inside `unobserved`.
+_has_modes = getattr(torch._C, "_is_torch_function_mode_enabled", bool)
+
 
 def measuring(batch_size: int | None) -> Callable[[Any], tuple[int, int] | None]:
     @guarded
-    def measure(batch: Any) -> tuple[int, int]:
+    def measure(batch: Any) -> tuple[int, int] | None:
         """The samples in a batch, and the bytes of the tensors at its top level."""
+        if _has_modes():
+            with unobserved():
+                return measure(batch)
         size, shape, kind = 0, None, type(batch)
-        with unobserved():
-            for part in batch if kind is list else (batch,) if kind is Tensor else _parts(batch):
-                if type(part) is Tensor and part.layout is strided and not part.is_nested:
-                    size += part.nbytes
-                    shape = part.shape if shape is None else shape
+        for part in batch if kind is list else (batch,) if kind is Tensor else _parts(batch):
+            if type(part) is Tensor and part.layout is strided and not part.is_nested:
+                size += part.nbytes
+                shape = part.shape if shape is None else shape
         if not shape:
             return batch_size or 0, size
         # Fewer than a whole batch, unless the batch is the second dimension.

@@ -50,14 +50,14 @@ def _enter(patches: Patches) -> Callable[[], object]:
     loop = local.loop
     if not patches.active or loop.in_forward:
         return lambda: None
-    before, hooked = _versions(), _optimizers.updates.ended
+    before, hooked = _versions(), loop.ended_updates
     loop.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])
     return functools.partial(_leave, loop, before, hooked)
 
 
 def _leave(loop: Loop, before: Versions | None, hooked: int) -> None:
     loop.leave()
-    if before and _optimizers.updates.ended == hooked:
+    if before and loop.ended_updates == hooked:
         _note_updates(loop, before)
 
 
@@ -78,7 +78,7 @@ def _versions() -> Versions:
 def _note_updates(loop: Loop, before: Versions) -> None:
     for key, versions in (_versions() or {}).items():
         if versions != before.get(key, versions):
-            _optimizers.updates.ended += 1
+            loop.ended_updates += 1
             if key not in loop.trials.optimizers:
                 loop.trials.note_update(_optimizers.alive[key]())
             loop.enter(UPDATE, key)

@@ -21,7 +21,7 @@ def can_hide(torch: ModuleType, patches: Patches) -> bool:
     if not all(patches.find(torch, f"_C._dynamo.eval_frame.{name}", "PyTorch") for name in needed):
         return False
     bookkeeping(Loop.enter, Loop.leave, Loop.leave_update, Loop.setting_up)
-    bookkeeping(type(local).__getattr__)
+    bookkeeping(type(vars(type(local))["loop"]).__get__)
     wrapper(Loop.fetch)
     bookkeeping(guarded(print))  # all guarded functions share one frame's code
     return True

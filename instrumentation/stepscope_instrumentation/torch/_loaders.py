@@ -133,6 +133,7 @@ def _iterate(original: Function, passes: Notes[Pass]) -> Function:
 
 def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) -> Function:
     bookkeeping(Notes.get)
+    optimizers = _optimizers.alive
 
     @wrapper
     def call(self: Any) -> Any:
@@ -152,8 +153,9 @@ def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) ->
             if prefetching:
                 batch = original(self)
             else:
-                caller = sys._getframe().f_back
-                site = (loader, caller and caller.f_lasti)
+                # The call site only tells whose batch it is, where there are several optimizers.
+                caller = None if len(optimizers) == 1 else sys._getframe().f_back
+                site = (loader, caller.f_lasti) if caller else loader
                 batch = loop.fetch(activity, site, current.measure, original, self)
             if timing:
                 current.time_work(timing)

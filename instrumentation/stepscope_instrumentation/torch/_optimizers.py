@@ -8,31 +8,23 @@ from typing import Any
 
 from stepscope.instrumentation import OPTIMIZER, Patches, guarded
 from stepscope.instrumentation._internal import UPDATE, Function, Loop, fields, forgetful_ref, local
-from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
-from stepscope_instrumentation.torch._portable import portable, portable_hook
+from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
+from stepscope_instrumentation.torch._portable import LeftBehind, portable, timed_portably
 
 # By id, which is cheaper than a WeakSet and asks nothing of the optimizer.
 alive: dict[int, "weakref.ref[Any]"] = {}
 
 
-class _Updates(threading.local):
-    open = 0
-    ended = 0
-
-
-updates = _Updates()
-
-
 def install(torch: ModuleType, patches: Patches) -> None:
     from torch.optim import optimizer
 
-    bookkeeping(_before_step, _after_step)
-    patches.on_undo(optimizer.register_optimizer_step_pre_hook(portable_hook(_before_step)).remove)
-    patches.on_undo(optimizer.register_optimizer_step_post_hook(portable_hook(_after_step)).remove)
+    before, after = _step_hooks()
+    patches.on_undo(optimizer.register_optimizer_step_pre_hook(before).remove)
+    patches.on_undo(optimizer.register_optimizer_step_post_hook(after).remove)
     patches.on_undo(alive.clear)
     patches.on_undo(lambda: local.loop.trials.optimizers.clear())
-    patches.wrap(torch, "optim.Optimizer.__init__", portable(_construct), "the optimizer's set-up")
-    patches.wrap(torch, "optim.Optimizer.zero_grad", portable(timed(OPTIMIZER)), "zero_grad")
+    patches.wrap(torch, "optim.Optimizer.__init__", _construct, "the optimizer's set-up")
+    patches.wrap(torch, "optim.Optimizer.zero_grad", timed_portably(OPTIMIZER), "zero_grad")
     patches.wrap(torch, "nn.Module.zero_grad", timed(OPTIMIZER), "zero_grad")
     patches.wrap(torch, "amp.GradScaler.step", _scaled_step, "the AMP scaler")
 
@@ -81,40 +73,49 @@ def _parameter_ids(optimizer: Any) -> list[int]:
     return [id(parameter) for group in groups for parameter in group["params"]]
 
 
-@guarded
-def note_update(loop: Loop, optimizer: Any) -> None:
-    if id(optimizer) not in alive:
-        _remember(optimizer)
-    loop.trials.note_update(optimizer)
-
-
 def _construct(original: Function) -> Function:
-    @wrapper
+    ours, tracing = LeftBehind(set_up=_set_up), is_tracing
+
     def call(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        _set_up(self)
+        if not tracing() and ours is not None:
+            ours.set_up(self)
 
-    return call
+    return portable(call)
 
 
-def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    loop = local.loop
-    if updates.open and not _inside_another(sys._getframe(2)):
+def _step_hooks() -> tuple[Function, Function]:
+    ours, tracing = LeftBehind(local=local, alive=alive, update=UPDATE, check=_check), is_tracing
+
+    def before(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not tracing() and ours is not None:
+            loop, key = ours.local.loop, id(optimizer)
+            if loop.open_updates or key not in loop.trials.optimizers:
+                ours.check(loop, optimizer)
+            loop.open_updates += 1
+            loop.enter(ours.update, key)
+
+    def after(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not tracing() and ours is not None and (loop := ours.local.loop).open_updates:
+            loop.open_updates -= 1
+            loop.ended_updates += 1
+            loop.leave_update(len(ours.alive) == 1)
+
+    return portable(before), portable(after)
+
+
+@guarded
+def _check(loop: Loop, optimizer: Any) -> None:
+    """Before the first update by this optimizer, or one while another seems to be under way."""
+    if loop.open_updates and not _inside_another(sys._getframe(3)):
         # An earlier `step` raised, and no hook tells of that.
-        for _ in range(updates.open):
+        for _ in range(loop.open_updates):
             loop.leave()
-        updates.open = 0
+        loop.open_updates = 0
+    if id(optimizer) not in alive:
+        _remember(optimizer)
     if id(optimizer) not in loop.trials.optimizers:
-        note_update(loop, optimizer)
-    updates.open += 1
-    loop.enter(UPDATE, id(optimizer))
-
-
-def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if updates.open:
-        updates.open -= 1
-        updates.ended += 1
-        local.loop.leave_update(len(alive) == 1)
+        loop.trials.note_update(optimizer)
 
 
 def _inside_another(step: FrameType) -> bool:

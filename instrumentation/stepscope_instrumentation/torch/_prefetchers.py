@@ -56,6 +56,8 @@ class Prefetchers:
                 return NO_BATCH if item is None else current.measure(item)
 
             source = current.loader
-            return loop.fetch(source.fetch, source, measure, original, emptied, *args, **kwargs)
+            return loop.fetch(
+                source.fetch, source, measure, lambda q: original(q, *args, **kwargs), emptied
+            )
 
         return call

@@ -58,6 +58,7 @@ class Loop:
         # The outermost open `step`. Weak, since an interrupt can keep it from ever being left.
         self.marked: weakref.ref[Any] | None = None
         self.marked_depth = 0
+        self.open_updates = self.ended_updates = 0  # kept by the instrumentors that need them
         self.steps_until_batch = 0
         self._now = runtime.clock
         # Kind, time and detail, flat: a tuple kept for each would make the collector run oftener.
@@ -88,16 +89,14 @@ class Loop:
         activity: Activity,
         site: object,
         measure: Callable[[Any], tuple[int, int] | None],
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        **kwargs: Any,
+        get: Callable[[Any], Any],
+        source: Any,
     ) -> Any:
-        """Time a call that gives a batch. `measure` is guarded, and gives samples and bytes."""
+        """Time `get(source)`, a batch. `measure` is guarded, and gives samples and bytes."""
         size = None
-        self.enter(activity, site)
+        self._append((activity, self._now(), site))
         try:
-            batch = function(*args, **kwargs)
+            batch = get(source)
             size = measure(batch) or (0, 0)
             return batch
         finally:

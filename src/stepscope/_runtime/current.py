@@ -23,16 +23,20 @@ def runtime() -> "Runtime":
     return _made[None]
 
 
+class _MadeOnFirstUse:
+    """The thread's own attribute hides it from then on, so later reads run no Python."""
+
+    def __get__(self, thread: object, owner: type) -> "Loop":
+        if thread is None:  # as when a tool lists the class
+            raise AttributeError("loop")
+        loop = vars(thread)["loop"] = runtime().loops.create()
+        return loop
+
+
 class _Local(threading.local):
     """Hooks read `local.loop`, which costs less than a call."""
 
-    loop: "Loop"
-
-    def __getattr__(self, name: str) -> "Loop":
-        if name != "loop":
-            raise AttributeError(name)
-        self.loop = runtime().loops.create()
-        return self.loop
+    loop = _MadeOnFirstUse()
 
 
 local = _Local()

@@ -68,7 +68,9 @@ def timed_fetch(samples: Callable[[Any], int] | None = None) -> Wrapping:
                 return original(source, *args, **kwargs)
             caller = sys._getframe().f_back
             site = (loader, caller and caller.f_lasti)
-            return local.loop.fetch(loader.fetch, site, measure, original, source, *args, **kwargs)
+            return local.loop.fetch(
+                loader.fetch, site, measure, lambda s: original(s, *args, **kwargs), source
+            )
 
         return call
 
