@@ -150,6 +150,40 @@ scalars = {value.tag: value.simple_value for value in summary.value}
 print(json.dumps([totals("stepscope.stage.time"), scalars, totals("stepscope.note")]))
 """
 
+HALF_A_BATCH = """
+import threading
+from stepscope.pipeline import StatsAggregator
+from stepscope_instrumentation.tensorflow import attach_stats
+
+was_read, get_model = threading.Event(), tf.data.experimental.get_model_proto
+
+def get_model_late(iterator):
+    deadline = time.monotonic() + 60
+    while True:
+        model = get_model(iterator)
+        batching = [node for node in model.nodes.values() if node.name == "MapAndBatch"]
+        if any(node.num_elements + node.buffered_elements == 2 for node in batching):
+            was_read.set()
+        if was_read.is_set() or not batching or time.monotonic() > deadline:
+            return model
+        time.sleep(0.001)
+
+def load(index):
+    if index == 3:  # the second half of the second batch
+        was_read.wait(60)
+    return index
+
+def loading(index):
+    return tf.ensure_shape(tf.py_function(load, [index], tf.int64), [])
+
+tf.data.experimental.get_model_proto, stats = get_model_late, StatsAggregator()
+data = Dataset.range(40).map(loading).map(lambda index: -index).batch(2)
+attach_stats(data, stats)
+list(data)
+summary = tf.compat.v1.Summary.FromString(stats.get_summary())
+print(json.dumps([was_read.is_set(), {value.tag: value.simple_value for value in summary.value}]))
+"""
+
 ENDING_STAGES = """
 from stepscope.pipeline import StatsAggregator
 from stepscope_instrumentation.tensorflow import attach_stats
@@ -261,9 +295,16 @@ def test_time_goes_to_the_users_function_in_each_kind_of_pipeline(tmp_path):
         assert slowest.startswith(f"{loader}::{stage}|{function}|job.py|")
         assert own[slowest] > 0.8 * 40 * 0.005
         assert scalars[f"{name}::{stage}::processing_time"] == pytest.approx(own[slowest], 1e-3)
-    assert scalars["maps::MapDataset/_2::elements"] == pytest.approx(40, abs=2)  # partly estimated
+    assert scalars["maps::MapDataset/_2::elements"] == 40
     assert "autotune" in notes["tf.data stages"]
     assert jobs.stored_total(tmp_path, "tensorflow.data.getnext_duration") == 20 + 3 * 40 + 3
+
+
+def test_a_half_filled_batch_adds_no_element_to_the_stage_before_it(tmp_path):
+    was_read_half_filled, scalars = run(tmp_path, HALF_A_BATCH)
+
+    assert was_read_half_filled
+    assert scalars["MapDataset/_1::elements"] == 40
 
 
 def test_a_stage_that_has_ended_keeps_its_last_elements(tmp_path):

@@ -18,7 +18,7 @@ def align(
 ) -> Iterator[tuple[int, Declared]]:
     """Node ids, with their stages. A node that matches none is left out, not guessed at."""
     kinds = [_SAME.get(kind, kind) for kind in kind_of(node.name).split("And")]
-    inputs = [nodes[key] for key in node.inputs if key in nodes]
+    inputs = inputs_of(nodes, node)
     stage, rest = None, declared
     for kind in reversed(kinds):  # `MapAndBatch` stands for a batch, and the map before it
         found = _find(rest, kind)
@@ -41,6 +41,10 @@ def align(
         yield from align(nodes, child, source)
 
 
+def inputs_of(nodes: Mapping[int, Any], node: Any) -> list[Any]:
+    return [nodes[key] for key in node.inputs if key in nodes]
+
+
 def _find(stage: Declared | None, kind: str) -> Declared | None:
     while stage and stage.kind != kind:
         removed = stage.kind in _REMOVABLE and (stage.kind != "Map" or stage.is_identity)
@@ -51,7 +55,7 @@ def _find(stage: Declared | None, kind: str) -> Declared | None:
 def _maps_from(nodes: Mapping[int, Any], inputs: list[Any]) -> int:
     if not inputs or kind_of(inputs[0].name) != "Map":
         return 0
-    return 1 + _maps_from(nodes, [nodes[key] for key in inputs[0].inputs if key in nodes])
+    return 1 + _maps_from(nodes, inputs_of(nodes, inputs[0]))
 
 
 def _among_maps(last: Declared, running: int) -> Declared:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from stepscope.instrumentation import guarded, leave_note
 from stepscope.instrumentation._internal import warn_once
 from stepscope_instrumentation.tensorflow import _declared
-from stepscope_instrumentation.tensorflow._alignment import READS_INNER_DATASETS, align
+from stepscope_instrumentation.tensorflow._alignment import READS_INNER_DATASETS, align, inputs_of
 from stepscope_instrumentation.tensorflow._declared import Declared, kind_of
 from stepscope_instrumentation.tensorflow._stage_figures import Sources, Stage
 
@@ -88,14 +88,16 @@ class StageReader:
         else:
             shown, seconds = node.num_elements, node.processing_time / 1e9
             elements = max(shown, round(expected)) if shown else 0
-        kind, inputs = kind_of(node.name), self._inputs(node)
+        kind, inputs = kind_of(node.name), inputs_of(self._nodes, node)
         stage = self._pipeline.stage(node, self._stages.get(node.id))
         if kind in READS_INNER_DATASETS:
             inputs, inner = inputs[:1], inputs[1:]
             if stage and (made := sum(dataset.num_elements for dataset in inner)):
                 stage.inner_cost = sum(map(self._seconds_up_to, inner)) / made
         taken = stage.intake(elements, node.buffered_elements) if stage else elements
-        sources = self._publish_inputs(node, inputs, taken)
+        # Only inputs made anew are estimated, since `taken` counts a half-filled batch as whole.
+        has_new_inputs = "Repeat" in kind or elements > shown
+        sources = self._publish_inputs(node, inputs, taken if has_new_inputs else 0)
         if not stage:
             return sources
         stage.add(seconds + stage.inner_cost * shown, shown)
@@ -115,11 +117,9 @@ class StageReader:
             sources += [(s, ratio * share) for s, share in self._publish(source, taken * ratio)]
         return [] if kind_of(node.name) in _STORES else sources
 
-    def _inputs(self, node: Any) -> list[Any]:
-        return [self._nodes[key] for key in node.inputs if key in self._nodes]
-
     def _seconds_up_to(self, node: Any) -> float:
-        return float(node.processing_time / 1e9 + sum(map(self._seconds_up_to, self._inputs(node))))
+        earlier = sum(map(self._seconds_up_to, inputs_of(self._nodes, node)))
+        return float(node.processing_time / 1e9 + earlier)
 
 
 def _made(node: Any) -> int:
