@@ -12,14 +12,12 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from stepscope import _names as names
 from stepscope import _text as text
-from stepscope._readers.decoding import Reading
+from stepscope._readers.to_sdk import Metrics, Reading
 
 _DELTA = sdk.AggregationTemporality.DELTA
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
 
-_BUCKETS_A_POINT = 64  # about a kilobyte
-
-_Metrics = list[tuple[InstrumentationScope, sdk.Metric]]
+_BUCKETS_PER_POINT = 64  # about a kilobyte
 
 
 class _Stream:
@@ -67,7 +65,7 @@ class Totals:
 
     def after(self, reading: Reading, max_points: int) -> Iterator[sdk.MetricsData]:
         """Every series at the reading's time, in parts of at most `max_points`."""
-        passed_on: _Metrics = []
+        passed_on: Metrics = []
         for scope, metric in reading.metrics:
             if isinstance(metric.data, sdk.ExponentialHistogram):
                 passed_on.append((scope, metric))
@@ -77,7 +75,7 @@ class Totals:
         metrics = [(stream.scope, stream.at(reading.time)) for stream in self._streams.values()]
         return map(self._data, _parts(metrics + passed_on, max_points))
 
-    def _data(self, metrics: _Metrics) -> sdk.MetricsData:
+    def _data(self, metrics: Metrics) -> sdk.MetricsData:
         by_scope = defaultdict(list)
         for scope, metric in metrics:
             by_scope[scope].append(metric)
@@ -100,13 +98,13 @@ def _plus(before: Any, added: Any) -> Any:
     )
 
 
-def _parts(metrics: _Metrics, max_points: int) -> Iterator[_Metrics]:
-    part: _Metrics = []
+def _parts(metrics: Metrics, max_points: int) -> Iterator[Metrics]:
+    part: Metrics = []
     room = max_points
     for scope, metric in metrics:
         points: Any = metric.data.data_points
         while points:
-            weight = 1 + len(getattr(points[0], "bucket_counts", ())) // _BUCKETS_A_POINT
+            weight = 1 + len(getattr(points[0], "bucket_counts", ())) // _BUCKETS_PER_POINT
             fitting = max(room // weight, 1)
             data = dataclasses.replace(metric.data, data_points=points[:fitting])
             part.append((scope, dataclasses.replace(metric, data=data)))

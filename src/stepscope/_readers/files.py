@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stepscope._errors import InputError
 from stepscope._runtime import settings
@@ -15,6 +15,7 @@ T = TypeVar("T")
 MAX_LINE_BYTES = 64 << 20
 MAX_DAMAGED_LINES = 100
 _MAX_MANIFEST_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 16  # several lines, where the default holds less than one
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -74,28 +75,25 @@ class Lines:
         self._warn = warn
         self._offset = self._number = self._damaged = 0
 
-    def read(self, parse: Callable[[Any], T]) -> Iterator[T]:
+    def read(self, parse: Callable[[bytes], Iterable[T]]) -> Iterator[list[T]]:
         """A damaged line costs only itself. A torn last one, as a kill leaves, goes unremarked."""
         if self._damaged >= MAX_DAMAGED_LINES:
             return
-        with self._path.open("rb") as file:
+        with self._path.open("rb", _BUFFER_BYTES) as file:
             file.seek(self._offset)
             while line := file.readline(MAX_LINE_BYTES):
+                number = self._number + 1
                 if len(line) == MAX_LINE_BYTES:
-                    return self._give_up(
-                        f"line {self._number + 1} is over {MAX_LINE_BYTES >> 20} MiB"
-                    )
+                    return self._give_up(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB")
                 try:
-                    parsed = [parse(json.loads(line))] if line.strip() else []
+                    parsed = [list(parse(line))] if line.strip() else []
                 except _WRONG_SHAPE:
                     if not line.endswith(b"\n"):
                         return None
                     parsed = []
                     self._damaged += 1
                     if self._damaged == 1:
-                        self._warn(
-                            f"{self._path}: line {self._number + 1} is damaged, and left out"
-                        )
+                        self._warn(f"{self._path}: line {number} is damaged, and left out")
                 self._offset += len(line)
                 self._number += line.endswith(b"\n")
                 yield from parsed

@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from stepscope import _names as names
-from stepscope._readers import decoding
+from stepscope._readers import to_sdk
 from stepscope._readers.cumulative import Totals
 from stepscope._readers.files import Lines, run_name
 from stepscope._readers.store import read_run
@@ -23,8 +23,8 @@ from stepscope_exporters._layout import signal_files
 T = TypeVar("T")
 
 # Batches of these sizes stay well below the 4 MiB that a gRPC server takes by default.
-_SPANS_A_BATCH = 256
-_POINTS_A_BATCH = 1000
+_SPANS_PER_BATCH = 256
+_POINTS_PER_BATCH = 1000
 
 
 class Replay:
@@ -42,13 +42,13 @@ class Replay:
 
     def spans(self) -> Iterator[list[ReadableSpan]]:
         files = signal_files(self._folder, "traces")
-        spans = (span for path in files for span in self._read(path, decoding.spans))
-        while batch := list(itertools.islice(spans, _SPANS_A_BATCH)):
+        spans = (span for path in files for span in self._read(path, to_sdk.spans))
+        while batch := list(itertools.islice(spans, _SPANS_PER_BATCH)):
             yield batch
 
     def metrics(self) -> Iterator[sdk.MetricsData]:
         """Each process's cumulative metrics under its own resource, in time order."""
-        return self._cumulative(lambda resource: resource, _POINTS_A_BATCH)
+        return self._cumulative(lambda resource: resource, _POINTS_PER_BATCH)
 
     def metrics_by_rank(self) -> Iterator[sdk.MetricsData]:
         """The same, summed over each rank's processes, and one batch for each point in time.
@@ -63,11 +63,11 @@ class Replay:
         self, owner: Callable[[Resource], Resource], max_points: int
     ) -> Iterator[sdk.MetricsData]:
         totals = functools.cache(Totals)
-        files = [self._read(p, decoding.readings) for p in signal_files(self._folder, "metrics")]
+        files = [self._read(p, to_sdk.readings) for p in signal_files(self._folder, "metrics")]
         for reading in heapq.merge(*files, key=lambda reading: reading.time):
             yield from totals(owner(reading.resource)).after(reading, max_points)
 
-    def _read(self, path: Path, decode: Callable[[Any], list[T]]) -> Iterator[T]:
+    def _read(self, path: Path, decode: Callable[[bytes], Iterator[T]]) -> Iterator[T]:
         """Holds no file open between lines, since a run may have more than a process may open."""
         lines = Lines(path, self._warn)
         while (decoded := next(lines.read(decode), None)) is not None:

@@ -1,7 +1,4 @@
-"""Finds a stored run's slowest traced steps.
-
-Like the metrics reader, it takes the few fields that it needs from the parsed JSON.
-"""
+"""Finds a stored run's slowest traced steps."""
 
 import dataclasses
 import functools
@@ -9,20 +6,21 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepscope import _names as names
+from stepscope._readers import otlp
 from stepscope._readers.files import Lines
 from stepscope._run import Run, Span, StepTrace
 from stepscope_exporters._layout import signal_files
 
 MAX_STEPS = 8
-MAX_SPANS = 120  # a step; the longest are kept
+MAX_SPANS = 120  # per step; the longest are kept
 MAX_DEPTH = 4
 
 
 class _Step(NamedTuple):
-    seconds: float  # a step, where one span stands for several
+    seconds: float  # per step, where one span stands for several
     number: int
     rank: int
     path: Path
@@ -33,8 +31,6 @@ class _Step(NamedTuple):
 
 
 class _Child(NamedTuple):
-    trace: str
-    parent: str
     span: str
     name: str
     start: int
@@ -56,54 +52,38 @@ def with_slowest_steps(run: Run, folder: Path) -> Run:
     return dataclasses.replace(run, slowest=found, notes=tuple(notes))
 
 
-def _spans(line: Any) -> Iterator[Any]:
-    for resource in line["resourceSpans"]:
-        for scope in resource["scopeSpans"]:
-            yield from scope["spans"]
-
-
-def _times(span: Any) -> tuple[int, int]:
-    start, end = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
+def _times(span: otlp.Span) -> tuple[int, int]:
+    start = int(otlp.required(span.start_time_unix_nano))
+    end = int(otlp.required(span.end_time_unix_nano))
     if not 0 <= start <= end < 2**64:
         raise ValueError(start, end)
     return start, end
 
 
-def _steps(path: Path, line: Any) -> list[_Step]:
-    steps = []
-    for span in _spans(line):
-        if span.get("name") == names.STEP_SPAN:
-            numbers = {a["key"]: a["value"].get("intValue") for a in span.get("attributes", ())}
-            if numbers.get(names.STEP) is not None:
-                start, end = _times(span)
-                seconds = (end - start) / 1e9 / int(numbers.get(names.STEP_COUNT) or 1)
-                number, rank = int(numbers[names.STEP]), int(numbers.get(names.RANK) or 0)
-                ids = str(span["traceId"]), str(span["spanId"])
-                steps.append(_Step(seconds, number, rank, path, *ids, start, end))
-    return steps
+def _steps(path: Path, line: bytes) -> Iterator[_Step]:
+    for span in otlp.spans(line):
+        numbers = otlp.attributes(span) if span.name == names.STEP_SPAN else {}
+        if isinstance(number := numbers.get(names.STEP), int):
+            start, end = _times(span)
+            seconds = (end - start) / 1e9 / int(numbers.get(names.STEP_COUNT) or 1)
+            rank = int(numbers.get(names.RANK) or 0)
+            yield _Step(seconds, number, rank, path, span.trace_id, span.span_id, start, end)
 
 
 def _children(path: Path, steps: list[_Step]) -> dict[tuple[str, str], list[_Child]]:
     """A second pass, since a trace may be spread over several lines, in any order."""
     wanted = {step.trace for step in steps}
 
-    def parse(line: Any) -> list[_Child]:
-        return [
-            _Child(
-                span["traceId"],
-                str(span.get("parentSpanId")),
-                str(span["spanId"]),
-                str(span.get("name", "")),
-                *_times(span),
-            )
-            for span in _spans(line)
-            if span["traceId"] in wanted
-        ]
+    def parse(line: bytes) -> Iterator[tuple[tuple[str, str], _Child]]:
+        for span in otlp.spans(line):
+            if span.trace_id in wanted:
+                child = _Child(span.span_id, span.name, *_times(span))
+                yield (span.trace_id, span.parent_span_id), child
 
     by_parent = defaultdict(list)
     for found in Lines(path, lambda _: None).read(parse):
-        for child in found:
-            by_parent[child.trace, child.parent].append(child)
+        for parent, child in found:
+            by_parent[parent].append(child)
     return by_parent
 
 
