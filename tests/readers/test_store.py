@@ -66,6 +66,23 @@ def test_a_damaged_line_is_named_and_costs_only_itself(metrics_file, line):
     assert run.ranks == read_run(FIXTURE).ranks
 
 
+def test_a_byte_that_is_not_text_damages_its_line_wherever_it_is(metrics_file):
+    stored = metrics_file.read_bytes()
+    metrics_file.write_bytes(stored.replace(b"aggregationTemp", b"aggregation\xffemp", 1))
+    assert "line 2 is damaged" in read_run(metrics_file.parent).notes[0]
+
+
+def test_a_lone_surrogate_and_a_bare_nan_are_no_damage(metrics_file):
+    labelled = {"attributes": [{"key": "file", "value": {"stringValue": "\udc80"}}]}
+    points = [{**labelled, "timeUnixNano": 1, "asDouble": value} for value in (2, float("nan"))]
+    scoped = {"metrics": [{"name": "odd", "gauge": {"dataPoints": points}}]}
+    with metrics_file.open("a") as file:
+        print(json.dumps({"resourceMetrics": [{"scopeMetrics": [scoped]}]}), file=file)
+    run = read_run(metrics_file.parent)
+    odd = [(metric.labels, metric.value) for metric in run.metrics if metric.name == "odd"]
+    assert (odd, run.notes) == ([((("file", "\udc80"),), 2)], ())
+
+
 @pytest.mark.parametrize(
     "data",
     [

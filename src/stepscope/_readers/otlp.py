@@ -132,9 +132,9 @@ class Request(_Message):
 
 
 def decode(line: bytes) -> Request:
-    try:
-        return msgspec.json.decode(line, type=Request, strict=False)
-    except msgspec.DecodeError:  # also for a byte order mark, a lone surrogate and a bare NaN
+    try:  # as text, because msgspec checks the UTF-8 only of what it keeps
+        return msgspec.json.decode(line.decode(), type=Request, strict=False)
+    except ValueError:  # also for a byte order mark, a lone surrogate and a bare NaN
         return msgspec.convert(json.loads(line, object_hook=_undecoded), Request, strict=False)
 
 

@@ -23,7 +23,8 @@ _DELTA = 1
 _ABOUT_THE_PROCESS = (names.STATE.name, names.STEPS.name)
 
 Progress = Callable[[list[Path]], Iterable[Path]]
-_Point = tuple[int, float, str, Labels, Any]  # rank, time, name, labels and value
+# The builder's method for a point, then its rank, time, name, labels and value.
+_Point = tuple[Callable[..., None], int, float, str, Labels, Any]
 
 
 @dataclasses.dataclass
@@ -55,20 +56,20 @@ class StoredRun:
         builder = self._builder
         for path in progress(signal_files(self._folder, "metrics")):
             lines = self._files.setdefault(path, Lines(path, builder.notes.append))
-            for parsed in lines.read(self._parse):
-                for add, point in parsed:
-                    add(*point)
+            for points in lines.read(self._parse):
+                for add, rank, time, name, labels, value in points:
+                    add(rank, time, name, labels, value)
         run = builder.build()
         ranks = tuple(map(self._with_state, run.ranks))
         return dataclasses.replace(run, ranks=ranks, is_partial=bool(builder.notes))
 
-    def _parse(self, line: bytes) -> Iterator[tuple[Callable[..., None], _Point]]:
-        """The points with a finite value, each after the builder's method for it."""
+    def _parse(self, line: bytes) -> Iterator[_Point]:
         builder = self._builder
         add: Callable[..., None]
         data: otlp.Data[Any] | None
+        value: float | Histogram
         for group, metric in otlp.metrics(line):
-            name, is_histogram = required(metric.name), metric.histogram is not None
+            name = required(metric.name)
             builder.set_unit(name, metric.unit)
             if data := metric.histogram:
                 add = builder.add_histogram
@@ -80,19 +81,19 @@ class StoredRun:
             for stored in required(data.data_points):
                 rank, labels = rank_and_labels(bytes(stored.attributes))
                 time = required(stored.time_unix_nano) / 1e9
-                if is_histogram:
+                if isinstance(stored, otlp.NumberPoint):
+                    size = value = stored.as_double if stored.as_int is None else stored.as_int
+                else:
                     size = stored.sum
                     value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
-                else:
-                    size = value = stored.as_double if stored.as_int is None else stored.as_int
                 if math.isfinite(size):
-                    point = rank, time, name, labels, value
-                    yield add, point
+                    point = add, rank, time, name, labels, value
+                    yield point
                     if name in _ABOUT_THE_PROCESS:
                         self._hear_from(required(group.resource), point)
 
     def _hear_from(self, resource: otlp.Attributed, point: _Point) -> None:
-        rank, time, name, labels, value = point
+        _, rank, time, name, labels, value = point
         about = dict(rank_and_labels(bytes(resource.attributes))[1])
         where = about.get("host.name", ""), about.get("process.pid", "")
         process = self._processes[rank].setdefault(where, _Process(*where))

@@ -62,12 +62,14 @@ def _times(span: otlp.Span) -> tuple[int, int]:
 
 def _steps(path: Path, line: bytes) -> Iterator[_Step]:
     for span in otlp.spans(line):
-        numbers = otlp.attributes(span) if span.name == names.STEP_SPAN else {}
-        if isinstance(number := numbers.get(names.STEP), int):
-            start, end = _times(span)
-            seconds = (end - start) / 1e9 / int(numbers.get(names.STEP_COUNT) or 1)
-            rank = int(numbers.get(names.RANK) or 0)
-            yield _Step(seconds, number, rank, path, span.trace_id, span.span_id, start, end)
+        if span.name == names.STEP_SPAN:
+            rank, labels = otlp.rank_and_labels(bytes(span.attributes))
+            if number := dict(labels).get(names.STEP):
+                start, end = _times(span)
+                seconds = (end - start) / 1e9 / int(dict(labels).get(names.STEP_COUNT, 1))
+                yield _Step(
+                    seconds, int(number), rank, path, span.trace_id, span.span_id, start, end
+                )
 
 
 def _children(path: Path, steps: list[_Step]) -> dict[tuple[str, str], list[_Child]]:
