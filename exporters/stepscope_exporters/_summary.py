@@ -4,7 +4,7 @@ Only the fields that we write are declared. The classes live in a pool of their 
 clash with TensorFlow's in the same process.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -56,7 +56,6 @@ def _message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"stepscope.{name}"))
 
 
-HistogramProto = _message_class("HistogramProto")
 Summary = _message_class("Summary")
 Event = _message_class("Event")
 _Value: Callable[..., Message] = _message_class("Summary.Value")
@@ -67,25 +66,6 @@ def scalar_value(tag: str, value: float) -> Message:
     return _Value(tag=tag, simple_value=value)
 
 
-def histogram_value(
-    tag: str,
-    *,
-    min: float,
-    max: float,
-    num: float,
-    sum: float,
-    sum_squares: float,
-    bucket_limit: Iterable[float],
-    bucket: Iterable[float],
-) -> Message:
-    """One entry of `Summary(value=[...])`; the buckets are written as given."""
-    histogram = HistogramProto(
-        min=min,
-        max=max,
-        num=num,
-        sum=sum,
-        sum_squares=sum_squares,
-        bucket_limit=bucket_limit,
-        bucket=bucket,
-    )
-    return _Value(tag=tag, histo=histogram)
+def histogram_value(tag: str, **fields: Any) -> Message:
+    """One entry of `Summary(value=[...])`, with the fields of a `HistogramProto` as given."""
+    return _Value(tag=tag, histo=fields)

@@ -173,14 +173,8 @@ def _events(span: ReadableSpan, row: _Event) -> Iterator[_Event]:
         marks.append(("error", max(start, end - 1), status))
     yield event | {"args": args}
     for name, time, attributes in marks:
-        yield {
-            "ph": "i",
-            "s": "t",
-            "name": name,
-            "ts": time,
-            **row,
-            "args": _plain(attributes or {}),
-        }
+        args = _plain(attributes or {})
+        yield {"ph": "i", "s": "t", "name": name, "ts": time, **row, "args": args}
 
 
 def _plain(value: Any) -> Any:

@@ -20,8 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from stepscope._errors import InputError
 from stepscope._runtime import settings
 
-FAILURES_IN_A_ROW = 3
-
+_MAX_CONSECUTIVE_FAILURES = 3
 _NOT_OTLP = -1
 
 
@@ -63,7 +62,7 @@ class Sender:
 
     def send(self, batch: Any, size: int) -> None:
         self.total += size
-        if self._failures == FAILURES_IN_A_ROW:
+        if self._failures == _MAX_CONSECUTIVE_FAILURES:
             return
         self._rejected = 0
         if self._exporter.export(batch).name == "SUCCESS" and self._rejected != _NOT_OTLP:
@@ -71,7 +70,7 @@ class Sender:
             self._failures = 0
         else:
             self._failures += 1
-        if self._failures == FAILURES_IN_A_ROW:
+        if self._failures == _MAX_CONSECUTIVE_FAILURES:
             self._warn(f"gave up on {self._signal.name}: {self._failures} requests in a row failed")
 
     def close(self) -> None:
@@ -86,14 +85,12 @@ class Sender:
         session = requests.Session()
         session.hooks["response"].append(self._read_reply)
         # A credential provider brings a session of its own, which ours would displace.
-        ours = None if any(map(os.environ.get, self._credential_variables())) else session
+        parts = ("", f"{self._signal.name.upper()}_")
+        providers = (f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{part}CREDENTIAL_PROVIDER" for part in parts)
+        ours = None if any(map(os.environ.get, providers)) else session
         if self._signal is settings.TRACES:
             return http_traces.OTLPSpanExporter(url, session=ours)
         return http_metrics.OTLPMetricExporter(url, session=ours)
-
-    def _credential_variables(self) -> list[str]:
-        parts = ("", f"{self._signal.name.upper()}_")
-        return [f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{part}CREDENTIAL_PROVIDER" for part in parts]
 
     def _read_reply(self, reply: requests.Response, **_: Any) -> None:
         """The exporter takes a partial success for a whole one, and a redirect too."""

@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from rich.progress import Progress
@@ -16,8 +16,6 @@ from stepscope._readers.files import find_run
 from stepscope._readers.replay import Replay, count_points
 from stepscope._runtime import settings
 from stepscope._wording import count, printable
-
-T = TypeVar("T")
 
 _THINGS = {"traces": "span", "metrics": "metric point"}
 _NO_ENDPOINT = f"no endpoint is set; give --endpoint URL or set {settings.ENDPOINT.variable}"
@@ -62,27 +60,26 @@ def command(
 def _to_chrome(replay: Replay, path: Path) -> None:
     from stepscope_exporters.chrome import ChromeTraceExporter
 
-    exporter, spans = ChromeTraceExporter(path), 0
-    try:
-        for batch in _with_progress(replay, "traces", replay.spans()):
-            exporter.export(batch)
-            spans += len(batch)
-    finally:
-        exporter.shutdown()
+    spans = _write(ChromeTraceExporter(path), replay, "traces", replay.spans())
     _say(f"wrote {count(spans, 'span')} to {path}; open it at https://ui.perfetto.dev")
 
 
 def _to_tensorboard(replay: Replay, folder: Path) -> None:
     from stepscope_exporters.tensorboard import TensorBoardExporter
 
-    exporter, points = TensorBoardExporter(folder), 0
+    points = _write(TensorBoardExporter(folder), replay, "metrics", replay.metrics_by_rank())
+    _say(f"wrote {count(points, 'metric point')} to {folder}; open it with tensorboard --logdir")
+
+
+def _write(exporter: Any, replay: Replay, signal: str, batches: Iterable[Any]) -> int:
+    written = 0
     try:
-        for data in _with_progress(replay, "metrics", replay.metrics_by_rank()):
-            exporter.export(data)
-            points += count_points(data)
+        for batch, size in _with_progress(replay, signal, batches):
+            exporter.export(batch)
+            written += size
     finally:
         exporter.shutdown()
-    _say(f"wrote {count(points, 'metric point')} to {folder}; open it with tensorboard --logdir")
+    return written
 
 
 def _to_otlp(replay: Replay, endpoint: str | None, protocol: str | None) -> int:
@@ -106,10 +103,9 @@ def _to_otlp(replay: Replay, endpoint: str | None, protocol: str | None) -> int:
     with say_once.for_logger("opentelemetry.exporter"):
         for kind, sender in senders.items():
             batches: Iterable[Any] = replay.spans() if kind == "traces" else replay.metrics()
-            size: Callable[[Any], int] = len if kind == "traces" else count_points
             with contextlib.closing(sender):
-                for batch in _with_progress(replay, kind, batches):
-                    sender.send(batch, size(batch))
+                for batch, size in _with_progress(replay, kind, batches):
+                    sender.send(batch, size)
     _say("sent " + " and ".join(count(s.accepted, _THINGS[kind]) for kind, s in senders.items()))
     lost = [
         f"{sender.total - sender.accepted:,} of {count(sender.total, _THINGS[kind])}"
@@ -121,8 +117,10 @@ def _to_otlp(replay: Replay, endpoint: str | None, protocol: str | None) -> int:
     return 1 if lost else 0
 
 
-def _with_progress(replay: Replay, signal: str, batches: Iterable[T]) -> Iterator[T]:
-    """A bar on a terminal; in a log, a line now and then."""
+def _with_progress(
+    replay: Replay, signal: str, batches: Iterable[Any]
+) -> Iterator[tuple[Any, int]]:
+    """Each batch with its size. A bar on a terminal; in a log, a line now and then."""
     console = terminal.console(stderr=True)
     first, total = replay.lines_read, replay.count_lines(signal) or 1
     said = time.monotonic()
@@ -130,7 +128,7 @@ def _with_progress(replay: Replay, signal: str, batches: Iterable[T]) -> Iterato
     task = progress.add_task(f"Exporting {signal}", total=total)
     with progress if console.is_terminal else contextlib.nullcontext():
         for batch in batches:
-            yield batch
+            yield batch, len(batch) if signal == "traces" else count_points(batch)
             done = min(replay.lines_read - first, total)
             progress.update(task, completed=done)
             overdue = time.monotonic() - said > _SECONDS_BETWEEN_PROGRESS_LINES
