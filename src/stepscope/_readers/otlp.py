@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from stepscope import _names as names
+from stepscope import _text as text
 from stepscope._readers.ranks import Labels
-from stepscope._telemetry import text
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from stepscope import _text as text
 from stepscope._readers import otlp
 from stepscope._readers.otlp import attributes, exportable
-from stepscope._telemetry import text
 
 T = TypeVar("T")
 

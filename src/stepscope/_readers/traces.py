@@ -28,6 +28,7 @@ class _Step(NamedTuple):
     span: str
     start: int
     end: int
+    loop: str
 
 
 class _Child(NamedTuple):
@@ -40,12 +41,13 @@ class _Child(NamedTuple):
 def with_slowest_steps(run: Run, folder: Path) -> Run:
     """A step that several ranks traced counts once, on the rank where it took longest."""
     notes = list(run.notes)
-    slowest: dict[int, _Step] = {}
+    slowest: dict[tuple[str, int], _Step] = {}
     for path in signal_files(folder, "traces"):
         for steps in Lines(path, notes.append).read(functools.partial(_steps, path)):
             for step in steps:
-                slowest[step.number] = max(step, slowest.get(step.number, step))
-            slowest = {step.number: step for step in heapq.nlargest(MAX_STEPS, slowest.values())}
+                key = (step.loop, step.number)
+                slowest[key] = max(step, slowest.get(key, step))
+            slowest = dict(heapq.nlargest(MAX_STEPS, slowest.items(), lambda item: item[1]))
     traces = [*slowest.values()]
     children = {path: _children(path, traces) for path in {step.path for step in traces}}
     found = tuple(_trace(step, children[step.path]) for step in traces)
@@ -67,9 +69,8 @@ def _steps(path: Path, line: bytes) -> Iterator[_Step]:
             if number := dict(labels).get(names.STEP):
                 start, end = _times(span)
                 seconds = (end - start) / 1e9 / int(dict(labels).get(names.STEP_COUNT, 1))
-                yield _Step(
-                    seconds, int(number), rank, path, span.trace_id, span.span_id, start, end
-                )
+                ids, loop = (span.trace_id, span.span_id), dict(labels).get(names.LOOP, "")
+                yield _Step(seconds, int(number), rank, path, *ids, start, end, loop)
 
 
 def _children(path: Path, steps: list[_Step]) -> dict[tuple[str, str], list[_Child]]:
@@ -100,4 +101,5 @@ def _trace(step: _Step, children: dict[tuple[str, str], list[_Child]]) -> StepTr
         ]
         parents = {child.span for child in kept}
     spans.sort(key=lambda span: (span.depth, span.start))
-    return StepTrace(step.number, step.rank, (step.end - step.start) / 1e9, tuple(spans))
+    seconds = (step.end - step.start) / 1e9
+    return StepTrace(step.number, step.rank, seconds, tuple(spans), step.loop)
