@@ -19,6 +19,7 @@ _CALLBACK_METHODS = ("on_train_batch_", "on_step_", "on_before_", "on_after_", "
 # Modules that only pass a call on.
 _PLUMBING = ("torch.nn.modules.module", "torch.autograd.", "torch.utils._contextlib", "wrapt")
 _MAX_SHOWN_FRAMES = 30
+_MAX_KNOWN_STACKS = 256
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _LIBRARIES = (_STANDARD_LIBRARY, *site.getsitepackages(), site.getusersitepackages())
@@ -80,6 +81,22 @@ def of_stack(stack: Stack, loop: Collection[CodeType] = ()) -> Location:
     if callers and callers[0].code not in loop and inner.code.co_name not in _TRANSFORM_METHODS:
         return location._replace(caller=str(_defined_at(callers[0])))
     return location
+
+
+class Locator:
+    """`of_stack` with a memory, since most samples land where an earlier one did."""
+
+    def __init__(self) -> None:
+        # By id, since hashing code is slow. The stacks are kept so that no id is used again.
+        self._known: dict[tuple[object, ...], tuple[Location, Stack, Stack]] = {}
+
+    def locate(self, stack: Stack, loop: Stack) -> Location:
+        key = (*[(id(f.code), f.line) for f in stack], *[id(f.code) for f in loop])
+        if not (known := self._known.get(key)):
+            if len(self._known) >= _MAX_KNOWN_STACKS:
+                self._known.clear()
+            known = self._known[key] = of_stack(stack, {frame.code for frame in loop}), stack, loop
+        return known[0]
 
 
 def describe(stack: Stack) -> str:

@@ -30,6 +30,7 @@ class Monitor:
         self._runtime = runtime
         self._resources = Resources(runtime.metrics)
         self._sampler = StackSampler(runtime.switch_interval)
+        self._locator = locations.Locator()
         self._heartbeat = Heartbeat()
         self._ticks, self._readings = (
             Schedule(runtime.clock, _LONGEST_TICK),
@@ -150,10 +151,10 @@ class Monitor:
         runtime = self._runtime
         for loop in self._losing:
             at, stack = runtime.clock(), stacks.of_thread(loop.thread.ident or 0)
-            location = locations.of_stack(stack, {frame.code for frame in loop.call_stack})
+            location = self._locator.locate(stack, loop.call_stack)
             loop.detector.stack_samples.append((at, seconds, location))
         for thread_id, loader in list(runtime.loops.loaders.fetching_threads.items()):
-            location = locations.of_stack(stacks.of_thread(thread_id))
+            location = self._locator.locate(stacks.of_thread(thread_id), [])
             with runtime.lock:
                 self._prefetched.metrics = loader.metrics
                 self._prefetched.add(names.DATA, location, seconds, loader.name)

@@ -10,7 +10,7 @@ from stepscope._diagnostics.switch_interval import SwitchInterval
 from stepscope._runtime import settings
 
 ROUND_SECONDS = 0.25
-_SECONDS_BETWEEN_SAMPLES = 0.01
+_SECONDS_BETWEEN_SAMPLES = (0.01, 0.01, 0.015, 0.015, 0.02, 0.02, 0.025)  # by burst
 _BURSTS_PER_STAGE = 16
 _BRIEF_HASTE = 8
 _MAX_REST = 60
@@ -43,12 +43,13 @@ class StackSampler:
             self._rested += wanted
             stop.wait(ROUND_SECONDS)
             return
+        pause = _SECONDS_BETWEEN_SAMPLES[: self._done + 1][-1]
         self._done, self._rested = self._done + self._haste, 0
         try:
             last = time.perf_counter()
             end = last + ROUND_SECONDS
             while last < end:
-                if stop.wait(_SECONDS_BETWEEN_SAMPLES * self._jitter.uniform(0.5, 1.5)):
+                if stop.wait(pause * self._jitter.uniform(0.5, 1.5)):
                     return
                 before, last = last, time.perf_counter()
                 sample((last - before) * (1 + rest))

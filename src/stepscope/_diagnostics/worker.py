@@ -48,6 +48,7 @@ class Worker:
         self.begin_batch()
         self._stop = threading.Event()
         self._sampler = StackSampler(runtime.switch_interval)
+        self._locator = locations.Locator()
         self._wants_samples = assignment.loop_is_waiting
         self._task = runtime.scheduler.every(lambda: 0, self._round, "worker")
 
@@ -104,7 +105,7 @@ class Worker:
     def _sample(self, seconds: float) -> None:
         part = self._part
         if self._since is not None:
-            location = locations.of_stack(self._stack())
+            location = self._locator.locate(self._stack(), [])
             with self._runtime.lock:
                 self._functions.add(names.DATA, location, seconds, self._loader.name, part)
 

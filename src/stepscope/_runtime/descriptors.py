@@ -65,6 +65,12 @@ def _received(duplicate: Any) -> Descriptor:
     return Descriptor(duplicate.detach())
 
 
+def make_room() -> None:
+    """The kernel takes some 20 ms to extend its table for the first high number."""
+    if sys.platform != "win32":
+        Descriptor(os.open(os.devnull, os.O_RDONLY)).close()
+
+
 def pipe() -> tuple[Descriptor, Descriptor]:
     reading, writing = os.pipe()
     return Descriptor(reading), Descriptor(writing)

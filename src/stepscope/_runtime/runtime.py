@@ -20,7 +20,7 @@ from stepscope._metrics.own import OwnMetrics
 from stepscope._metrics.registry import REGISTRY, Labels, Registry, Stream
 from stepscope._recording.loops import Loops
 from stepscope._recording.scopes import leave_all_scopes
-from stepscope._runtime import current, settings
+from stepscope._runtime import current, descriptors, settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.hooks import ProcessHooks
 from stepscope._runtime.identity import Identity, host
@@ -117,6 +117,7 @@ class Runtime:
                 import stepscope._runtime.sigterm  # noqa: F401
 
                 self.live.prepare(will_advise=self.sinks.prepare())
+            descriptors.make_room()
             self._is_prepared = True
 
     def use_store_by_default(self) -> None:
