@@ -9,6 +9,8 @@ from stepscope.testing import stepscope_capture  # noqa: F401
 for variable in [name for name in os.environ if name.startswith(("OTEL_", "STEPSCOPE_"))]:
     del os.environ[variable]
 os.environ["STEPSCOPE_STRICT"] = "1"
+# Two jobs share the cores, and OpenMP's idle threads would spin on them.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 # A shell ignores SIGINT in what it starts in the background, and our jobs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stepscope.advisor._rules.finding import Finding
 
 _SECONDS_BETWEEN_FINDINGS = 2.0
+_SHARE_OF_A_CORE = 0.002
 
 
 class LiveRun:
@@ -26,7 +27,7 @@ class LiveRun:
         self._changes = Changes()
         self._lock = threading.Lock()
         self._reported: set[str] = set()
-        self._advised_at = 0.0
+        self._advice_due = 0.0
 
     def prepare(self, will_advise: bool) -> None:
         if will_advise:
@@ -34,10 +35,11 @@ class LiveRun:
 
     def observe(self, last: bool) -> None:
         self._update()
-        is_due = last or time.monotonic() - self._advised_at >= _SECONDS_BETWEEN_FINDINGS
-        if is_due and self._runtime.is_exporting():
-            self._advised_at = time.monotonic()
+        if (last or time.monotonic() >= self._advice_due) and self._runtime.is_exporting():
+            worked = time.thread_time()
             self._publish_findings()
+            pause = (time.thread_time() - worked) / _SHARE_OF_A_CORE  # many loops take longer
+            self._advice_due = time.monotonic() + max(pause, _SECONDS_BETWEEN_FINDINGS)
 
     def current(self) -> Run:
         builder = self._update()
@@ -65,10 +67,16 @@ class LiveRun:
         return builder
 
     def _publish_findings(self) -> None:
-        levels = dict.fromkeys(self._reported, 0)
+        """Those of the loops that are running, or else of the latest."""
+        loops, levels = self._runtime.loops, dict.fromkeys(self._reported, 0)
+        present = [loop.metrics for loop in loops.all() if loop.is_running]
+        labels = {
+            dict(each.labels).get(names.LOOP, "1") for each in present or [loops.latest_metrics()]
+        }
         for finding in _advisor()(self.current()):
-            level = names.SEVERITIES.index(finding.severity)
-            levels[finding.id] = max(levels.get(finding.id, 0), level)
+            if finding.loop is None or str(finding.loop) in labels:
+                level = names.SEVERITIES.index(finding.severity)
+                levels[finding.id] = max(levels.get(finding.id, 0), level)
         self._reported.update(levels)
         for finding_id, level in levels.items():
             self._runtime.metrics.gauge(names.FINDING_SEVERITY, finding_id).set(level)

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -107,8 +106,7 @@ def test_a_signal_reaches_the_job_exactly_once(tmp_path, send):
     time.sleep(3000)
     """
     command = [*jobs.STEPSCOPE_RUN, job(tmp_path, body)]
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **streams) as process:
+    with jobs.start(command, tmp_path, start_new_session=True) as process:
         assert process.stdout.readline() == "ready\n"
         send(process.pid, signal.SIGINT)
         assert process.stdout.readline() == "interrupted\n"

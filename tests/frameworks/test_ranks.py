@@ -141,8 +141,11 @@ def test_a_slow_network_is_communication_and_no_straggler(tmp_path):
 def test_slurm_tasks_share_the_jobs_run(tmp_path):
     slurm = {"SLURM_JOB_ID": "81", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", **LOOPBACK}
     command = [*jobs.STEPSCOPE_RUN, jobs.write_script(tmp_path, JOB), "plain"]
-    tasks = [jobs.start(command, tmp_path, SLURM_PROCID=rank, **slurm) for rank in "01"]
-    errors = [task.communicate(timeout=jobs.TIMEOUT)[1] for task in tasks]
+    with (
+        jobs.start(command, tmp_path, SLURM_PROCID="0", **slurm) as first,
+        jobs.start(command, tmp_path, SLURM_PROCID="1", **slurm) as second,
+    ):
+        errors = [task.communicate()[1] for task in (first, second)]
 
     report = only_report(tmp_path)
     assert (report["run"], len(report["ranks"])) == ("slurm-81.0", 2)

@@ -252,6 +252,30 @@ def run(folder, source, **variables):
     return json.loads(done.stdout)
 
 
+def test_a_new_model_with_a_new_optimizer_is_another_loop(tmp_path):
+    source = """
+def train(model, optimizer, steps, wrap=lambda function: function):
+    @wrap
+    def update():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(rows) ** 2)
+        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+    for _ in range(steps):
+        update()
+
+def another():
+    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+
+train(model, keras.optimizers.SGD(), 3)
+train(model, second := keras.optimizers.SGD(), 4)
+train(another(), keras.optimizers.SGD(), 5, tf.function)
+train(another(), keras.optimizers.SGD(), 6)
+train(model, second, 1)
+print(json.dumps([loop["steps"] for loop in stepscope.report().to_dict()["loops"]]))
+"""
+    assert run(tmp_path, source) == [8, 5, 6]
+
+
 def test_steps_phases_and_retracing_in_each_kind_of_loop(tmp_path):
     steps, by_shape = run(tmp_path, LOOPS)
 

@@ -178,7 +178,9 @@ def test_the_store_round_trips(writes):
 
 def test_a_long_run_stays_small_and_still_shows_when_things_changed():
     command = [sys.executable, jobs.ROOT / "benchmarks" / "long_runs.py", "--hours=6", "--ranks=40"]
-    long, wide = map(json.loads, subprocess.check_output(command).splitlines())
+    long, wide = map(
+        json.loads, subprocess.check_output(command, timeout=jobs.TIMEOUT).splitlines()
+    )
     assert long["steps reported"] == long["steps"] > 350_000
     assert long["growth MiB"] < 3
     assert long["stored MB"] < 100 / 4

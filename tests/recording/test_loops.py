@@ -116,6 +116,16 @@ def test_a_hang_in_one_loop_is_found_while_another_goes_on(recording, caplog):
     assert stalled == {"stepscope.stall.age 2": 120}
 
 
+def test_the_findings_gauge_forgets_a_loop_that_has_been_put_right(recording):
+    severities = []
+    for step in ("DDDDFBU", "FBU"):
+        recording.loop.start_anew()
+        play(recording.loop, recording.clock, events(step * 50))
+        recording.runtime.catch_up()
+        severities.append(recording.metrics()["stepscope.finding.severity input_bound"])
+    assert severities == [3, 0]
+
+
 def test_a_limit_on_series_holds_for_each_loop(recording):
     for _ in range(2):
         recording.loop.start_anew()

@@ -1,12 +1,16 @@
 """Runs scripts as real processes, the way users do."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
+
+import psutil
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
@@ -27,8 +31,10 @@ def environment(**variables):
     return {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **variables}
 
 
-def start(command, folder, **variables):
-    return subprocess.Popen(
+@contextlib.contextmanager
+def start(command, folder, start_new_session=False, **variables):
+    """The job and all that it started are killed if the block fails, or lasts too long."""
+    with subprocess.Popen(
         [str(part) for part in command],
         cwd=folder,
         env=environment(**variables),
@@ -36,16 +42,30 @@ def start(command, folder, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-    )
+        start_new_session=start_new_session,
+    ) as process:
+        deadline = threading.Timer(TIMEOUT, _kill, [process])
+        deadline.start()
+        try:
+            yield process
+            process.stdin.close()
+            process.wait()
+        finally:
+            deadline.cancel()
+            _kill(process)
+
+
+def _kill(process):
+    if process.poll() is None:
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 def run(command, folder, status=0, **variables):
     """Run to the end, and check the exit status and that stepscope had no fault."""
     with start(command, folder, **variables) as process:
-        try:
-            out, err = process.communicate(timeout=TIMEOUT)
-        finally:
-            process.kill()
+        out, err = process.communicate(timeout=TIMEOUT)
     assert process.returncode == status, err
     assert "Exception in thread stepscope" not in err, err
     return subprocess.CompletedProcess(command, process.returncode, out, err)

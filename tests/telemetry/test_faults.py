@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import subprocess
 import time
 
 import pytest
@@ -205,9 +204,9 @@ def test_five_hundred_forks_hang_nothing_and_count_nothing_twice(tmp_path, recei
 
 def test_two_jobs_started_at_once_are_two_runs(tmp_path):
     command = [*jobs.STEPSCOPE_RUN, script(tmp_path, "train(int(sys.argv[1]))")[-1]]
-    started = [jobs.start([*command, steps], tmp_path) for steps in (11, 22)]
-    for job in started:
-        job.communicate()
+    with jobs.start([*command, 11], tmp_path) as first:
+        jobs.run([*command, 22], tmp_path)
+        first.communicate()
     runs = [path.name for path in (tmp_path / ".stepscope").iterdir() if path.is_dir()]
     assert sorted(jobs.report(tmp_path, name)["steps"] for name in runs) == [11, 22]
 
@@ -235,8 +234,8 @@ def test_a_fault_of_ours_is_logged_once_unless_strict(tmp_path):
     result = jobs.run(script(tmp_path, body), tmp_path, STEPSCOPE_STRICT="0", **STORE)
     assert (result.stdout, result.stderr.count("internal error")) == ("done\n", 1)
 
-    strict = subprocess.run(script(tmp_path, body), cwd=tmp_path, capture_output=True, text=True)
-    assert (strict.returncode, strict.stdout) == (1, "")
+    strict = jobs.run(script(tmp_path, body), tmp_path, status=1)
+    assert strict.stdout == ""
     assert "ZeroDivisionError" in strict.stderr
 
 
