@@ -146,10 +146,12 @@ def show(what, measured, target=""):
 
 
 def tiny_steps():
-    stored = show("tiny step, to the store", pairs("tiny", stepscope), "target 25 us")
+    stored = show("tiny step, to the store", pairs("tiny", stepscope))
     sent = show("tiny step, also over OTLP/HTTP", exported("tiny"))
     theirs = show("tiny step, TraceML", pairs("tiny", traceml))
-    ratios = f"{stored / theirs:.2f} to the store (target 0.15), {sent / theirs:.2f} over OTLP"
+    ratios = (
+        f"{stored / theirs:.2f} to the store (target 0.12), {sent / theirs:.2f} over OTLP (0.2)"
+    )
     print(f"stepscope / TraceML: {ratios}")
 
 
@@ -180,7 +182,7 @@ def main(words):
     parts = {
         "noise": lambda: show("no tool on either side", pairs("pytorch", plain)),
         "tiny": tiny_steps,
-        "modules": lambda: show("500 modules", pairs("many_modules", stepscope), "target 3%"),
+        "modules": lambda: show("500 modules", pairs("many_modules", stepscope), "target 1.5%"),
         **{
             name: lambda name=name: show(name, pairs(name, stepscope), "target 1%")
             for name in FRAMEWORKS

@@ -97,6 +97,7 @@ def test_the_manuals_instrumentor_measures_its_framework(tmp_path, launcher, fir
 
 def test_a_plain_instrumentor_is_loaded_by_its_name_and_a_broken_one_costs_only_itself(tmp_path):
     points = {"stepscope_broken": "missing:Gone", "stepscope_plain": "plain:Plain", "other": "x:Y"}
+    points["stepscope_odd"] = "builtins:object"
     variables = install(tmp_path, "plain", PLAIN, points)
     jobs.write_script(tmp_path, "OURS = True", "statistics.py")
     job = """
@@ -112,7 +113,8 @@ def test_a_plain_instrumentor_is_loaded_by_its_name_and_a_broken_one_costs_only_
     result = jobs.run(command, tmp_path, **variables)
 
     assert jobs.report(tmp_path)["steps"] == 3
-    assert result.stderr.count("stepscope: ") == 1
+    assert result.stderr.count("stepscope: ") == 2
+    assert "stepscope_odd" in result.stderr
     assert "stepscope_broken" in result.stderr
     assert "No module named 'missing'" in result.stderr
 

@@ -31,6 +31,9 @@ def __getattr__(name: str) -> Any:
     with _imports.isolated():
         import importlib
 
+        from stepscope._runtime.current import load
+
+        load()
         globals()[name] = getattr(importlib.import_module(f"stepscope.{_HOMES[name]}"), name)
     return globals()[name]
 

@@ -59,7 +59,9 @@ def _instrumentors(disabled: tuple[str, ...] = ()) -> list[Any]:
 @guarded
 def _load(point: EntryPoint) -> Any:
     try:
-        return point.load()()
+        made = point.load()()
+        made.is_instrumented_by_opentelemetry  # noqa: B018  # a `BaseInstrumentor` has it
     except (ImportError, AttributeError) as error:
         warn_once(point.name, f"the instrumentor {point.name} cannot be loaded: {error}")
         return None
+    return made

@@ -30,7 +30,7 @@ def start_in_time(start: Callable[[], object]) -> None:
         return
     program = sys.argv[0]
     is_script = program not in ("", "-", "-c", "-m")
-    folder = os.path.dirname(os.path.realpath(program)) if is_script else os.getcwd()
+    folder = os.path.dirname(os.path.realpath(program)) if is_script else ""
     sys.path.insert(0, folder)  # as Python is about to
     try:
         start()

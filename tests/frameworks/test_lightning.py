@@ -129,8 +129,9 @@ def test_steps_and_phases_follow_lightning_and_the_job_is_unchanged(tmp_path):
 def test_manual_optimization_under_the_other_package_name(tmp_path):
     run(tmp_path, MANUAL, package="pytorch_lightning")
     # Lightning counts each optimizer, and none that it has not wrapped. Then a plain loop.
-    assert numbers(tmp_path) == [2, 4, 6, 7, 8, 9, 10]
+    assert numbers(tmp_path) == [2, 4, 6, 1, 2, 1, 2]
     report = jobs.report(tmp_path)
+    assert [loop["steps"] for loop in report["loops"]] == [3, 2, 2]
     assert report["steps"] == 7
     assert report["phases"]["data"] >= 2 * 0.05
 

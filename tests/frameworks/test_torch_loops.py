@@ -102,6 +102,30 @@ def inner_loops_in_marked_steps():
             train(linear())
 
 
+def an_adversarial_example_in_each_step():
+    model = linear()
+    optimizer = sgd(model)
+    for _ in range(4):
+        noise = torch.zeros(2, requires_grad=True)
+        torch.optim.SGD([noise], 0.1)
+        train(model, optimizer, steps=1)
+
+
+def a_task_in_each_step_of_a_meta_learner():
+    model = linear()
+    optimizer = sgd(model)
+    for _ in range(10):
+        train(model, optimizer, steps=1)
+        train(copy.deepcopy(model), steps=3)
+
+
+def a_rerun_after_an_update_that_raised():
+    _, optimizer = train(linear())
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    train(linear())
+
+
 def a_trial_on_each_thread():
     for _ in range(2):
         thread = threading.Thread(target=train, args=[linear()])
@@ -122,6 +146,9 @@ def a_trial_on_each_thread():
         (two_gans, [4, 4]),
         (a_probe_after_each_epoch, [8, 2, 2]),
         (inner_loops_in_marked_steps, [3]),
+        (an_adversarial_example_in_each_step, [4]),
+        (a_task_in_each_step_of_a_meta_learner, [37, 3]),
+        (a_rerun_after_an_update_that_raised, [5, 4]),
         (a_trial_on_each_thread, [4, 4]),
     ],
 )

@@ -1,10 +1,14 @@
 """Several loops in one process, on a fake clock."""
 
 import logging
+import time
+import weakref
+from unittest import mock
 
 import pytest
 
 from stepscope import _names as names
+from stepscope._diagnostics import monitor
 from stepscope._recording.events import FORWARD, Authority
 from stepscope._recording.overlap import Coverage
 from support.events import events, play
@@ -26,7 +30,7 @@ def train(recording, steps, loop=None, optimizer=None):
     for _ in range(steps):
         play(loop, recording.clock, events("DFB"))
         if optimizer and id(optimizer) not in loop.trials.optimizers:
-            loop.trials.note_update(optimizer)
+            loop.trials.note_update(loop, optimizer)
         play(loop, recording.clock, events("U"))
 
 
@@ -69,14 +73,15 @@ def test_going_back_to_an_optimizer_resumes_its_loop(recording):
     assert loops(recording) == {1: (20, 80), 2: (3, 12), 3: (3, 12)}
 
 
-def test_an_optimizer_that_joins_late_and_takes_turns_stays_in_the_first_loop(recording):
+@pytest.mark.parametrize("alone", [0, 5])
+def test_an_optimizer_that_joins_late_and_takes_turns_shares_a_loop(recording, alone):
     generator, discriminator = Optimizer(), Optimizer()
     train(recording, 10, optimizer=generator)
     recording.loop.start_anew()
-    for optimizer in [discriminator, generator] * 10:
+    for optimizer in [discriminator] * alone + [discriminator, generator] * 10:
         train(recording, 1, optimizer=optimizer)
 
-    assert loops(recording) == {1: (29, 116), 2: (1, 4)}
+    assert loops(recording) == ({1: (11, 44), 2: (24, 96)} if alone else {1: (29, 116), 2: (1, 4)})
 
 
 @pytest.mark.parametrize("inside", ["a trainer's loop", "a forward pass"])
@@ -114,6 +119,43 @@ def test_a_hang_in_one_loop_is_found_while_another_goes_on(recording, caplog):
     assert "step 11 of loop 2 has made no progress" in warning
     stalled = {k: v for k, v in recording.metrics().items() if k.startswith("stepscope.stall.age")}
     assert stalled == {"stepscope.stall.age 2": 120}
+
+
+def test_a_thread_that_only_looks_after_the_trainer_does_not_hang(recording, caplog):
+    supervisor = recording.runtime.loops.create()
+    supervisor.start()
+    with (
+        caplog.at_level(logging.WARNING),
+        mock.patch.object(monitor, "_has_left", return_value=False),
+    ):
+        for _ in range(30):
+            train(recording, 1)
+            recording.runtime.monitor.tick()
+
+    assert caplog.messages == []
+    assert "process.cpu.time" not in recording.metrics()
+
+
+def test_a_trial_has_the_cpu_time_of_its_own_steps(recording, monkeypatch):
+    used = [0.0]
+    monkeypatch.setattr(time, "process_time", lambda: used[0])
+    for cpu in (30, 2):
+        recording.loop.start_anew()
+        recording.loop.start()
+        train(recording, 10)
+        used[0] += cpu
+    recording.runtime.catch_up()
+
+    metrics = recording.metrics()
+    assert (metrics["process.cpu.time"], metrics["process.cpu.time 2"]) == (30, 2)
+
+
+def test_a_threads_loop_goes_with_it_and_needs_no_collector(recording):
+    loop = recording.runtime.loops.create()
+    play(loop, recording.clock, events("DD"))
+    reference = weakref.ref(loop)
+    del loop
+    assert reference() is None
 
 
 def test_the_findings_gauge_forgets_a_loop_that_has_been_put_right(recording):

@@ -14,7 +14,7 @@ class _Optimizer:
     reference: "weakref.ref[Any]"
     calls_per_update: int  # a Keras optimizer can accumulate gradients itself
     calls: int = 0
-    follows_training: bool = False  # it was made after its thread had updated another
+    follows_training: int | None = None  # on the thread with this id, where it was made after some
 
 
 class _Open(threading.local):
@@ -43,8 +43,8 @@ def set_up(optimizer: Any) -> None:
     """Whether it trains another model is known only once it has been given its variables."""
     remember(optimizer)
     loop = local.loop
-    if loop.trials.has_updated and loop.is_between_steps():
-        alive[id(optimizer)].follows_training = True
+    if loop.trials.has_updated and loop.is_between_steps() and not loop.trials.is_inner_loop():
+        alive[id(optimizer)].follows_training = loop.thread.ident
         loop.end()
     loop.setting_up()
 
@@ -78,10 +78,12 @@ def leave(loop: Loop, key: int, updated: bool) -> None:
 def _note_update(loop: Loop, known: _Optimizer) -> None:
     optimizer = known.reference()
     variables = list(fields(optimizer).get("_trainable_variables", ()))
-    is_new = known.follows_training and not any(map(_trained_variables.get, variables))
+    is_here = known.follows_training == loop.thread.ident
+    is_new = is_here and not any(map(_trained_variables.get, variables))
     if is_new:  # those that were made with it, as a GAN's other one is, belong to the same loop
         for other in list(alive.values()):
-            other.follows_training = False
+            if other.follows_training == loop.thread.ident:
+                other.follows_training = None
     for variable in variables:
         _trained_variables.set(variable, True)
-    loop.trials.note_update(optimizer, is_new_loop=is_new and bool(variables))
+    loop.trials.note_update(loop, optimizer, is_new_loop=is_new and bool(variables))

@@ -3,8 +3,10 @@
 import sys
 import threading
 import weakref
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
+
+from torch.nn import Parameter
 
 from stepscope.instrumentation import OPTIMIZER, Patches, guarded
 from stepscope.instrumentation._internal import UPDATE, Function, Loop, fields, forgetful_ref, local
@@ -13,6 +15,7 @@ from stepscope_instrumentation.torch._portable import LeftBehind, portable, time
 
 # By id, which is cheaper than a WeakSet and asks nothing of the optimizer.
 alive: dict[int, "weakref.ref[Any]"] = {}
+_step_code: set[CodeType] = set()  # of what calls the hooks
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
@@ -45,6 +48,7 @@ def _remember(optimizer: Any) -> None:
 def _set_up(optimizer: Any) -> None:
     _remember(optimizer)
     loop = local.loop
+    _end_failed_updates(loop, sys._getframe())
     if loop.trials.has_updated and _trains_another_model(optimizer, loop):
         loop.start_anew()
     loop.setting_up()
@@ -53,6 +57,11 @@ def _set_up(optimizer: Any) -> None:
 def _trains_another_model(optimizer: Any, loop: Loop) -> bool:
     """By the parameters' ids, since `swap_tensors` refuses a tensor with a weak reference."""
     trials = loop.trials
+    # Bare tensors beside a model are its input: an adversarial example, a latent code.
+    if trials.models and not any(
+        Parameter in type(p).__mro__ or "_is_param" in fields(p) for p in _parameters(optimizer)
+    ):
+        return False
     if not (trials.models or trials.optimizers):
         return trials.has_had_models
     modules = [reference() for reference in list(trials.models.values())]
@@ -64,13 +73,13 @@ def _trains_another_model(optimizer: Any, loop: Loop) -> bool:
                 seen.add(id(child))
                 modules.append(child)
     for reference in list(trials.optimizers.values()):
-        trained.update(_parameter_ids(reference()))
-    return trained.isdisjoint(_parameter_ids(optimizer))
+        trained.update(map(id, _parameters(reference())))
+    return trained.isdisjoint(map(id, _parameters(optimizer)))
 
 
-def _parameter_ids(optimizer: Any) -> list[int]:
+def _parameters(optimizer: Any) -> list[Any]:
     groups = fields(optimizer).get("param_groups", ())
-    return [id(parameter) for group in groups for parameter in group["params"]]
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 def _construct(original: Function) -> Function:
@@ -107,22 +116,22 @@ def _step_hooks() -> tuple[Function, Function]:
 @guarded
 def _check(loop: Loop, optimizer: Any) -> None:
     """Before the first update by this optimizer, or one while another seems to be under way."""
-    if loop.open_updates and not _inside_another(sys._getframe(3)):
-        # An earlier `step` raised, and no hook tells of that.
-        for _ in range(loop.open_updates):
-            loop.leave()
-        loop.open_updates = 0
+    step = sys._getframe(3)
+    _step_code.add(step.f_code)
+    _end_failed_updates(loop, step.f_back)
     if id(optimizer) not in alive:
         _remember(optimizer)
     if id(optimizer) not in loop.trials.optimizers:
-        loop.trials.note_update(optimizer)
+        loop.trials.note_update(loop, optimizer)
 
 
-def _inside_another(step: FrameType) -> bool:
-    frame = step.f_back
-    while frame and frame.f_code is not step.f_code:
+def _end_failed_updates(loop: Loop, frame: FrameType | None) -> None:
+    """No hook tells that a `step` has raised, but then none is on the stack."""
+    while loop.open_updates and frame and frame.f_code not in _step_code:
         frame = frame.f_back
-    return frame is not None
+    while loop.open_updates and not frame:
+        loop.open_updates -= 1
+        loop.leave_abandoned()
 
 
 def _scaled_step(original: Function) -> Function:

@@ -28,7 +28,7 @@ _IDLE_SECONDS = 1.0  # with no event for this long, see whether the loop has end
 class Monitor:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
-        self._resources = Resources(runtime.metrics)
+        self._resources = Resources(runtime)
         self._sampler = StackSampler(runtime.switch_interval)
         self._locator = locations.Locator()
         self._heartbeat = Heartbeat()
@@ -46,7 +46,7 @@ class Monitor:
         self._worker: PeriodicWorker | None = None
 
     def start(self) -> None:
-        self._resources.record([], self._runtime.loops.all())
+        self._resources.record_use([])
         self._worker = self._runtime.scheduler.every(lambda: 0, self._round, "monitor")
 
     def stop(self) -> None:
@@ -63,11 +63,18 @@ class Monitor:
         loop.call_stack = stacks.from_frame(sys._getframe(1))
 
     @guarded
+    def before_switch(self, loop: Loop) -> None:
+        """What the process has used so far is not the next loop's."""
+        self._resources.record_use({loop, *self._training()}, leaving=loop)
+
+    @guarded
     def take_readings(self, last: bool) -> None:
-        runtime, loops = self._runtime, self._runtime.loops.all()
-        if runtime.started and (loops or self._progressed):
-            active, self._progressed = self._progressed, set()
-            self._resources.record(active | {loop for loop in loops if loop.is_running}, loops)
+        runtime = self._runtime
+        if runtime.started and (runtime.loops.all() or self._progressed):
+            active, self._progressed = self._progressed.union(self._training()), set()
+            self._resources.record_use(active)
+            if active:
+                self._resources.record_levels()
             for listener in (*runtime.listeners.reading, runtime.live.observe):
                 guarded(listener)(last)
 
@@ -76,7 +83,7 @@ class Monitor:
         runtime, now = self._runtime, self._runtime.clock()
         for loop in runtime.loops.all():
             self._tend(loop, now)
-        running = [loop for loop in runtime.loops.all() if loop.is_running]
+        running = self._training()
         self._progressed.update(running)
         stalled = [loop for loop, stalls in self._stalls.items() if stalls.is_stalled]
         self._stalls = {
@@ -93,6 +100,13 @@ class Monitor:
         runtime.keep_up()
         if self._readings.due():
             self.take_readings(last=False)
+
+    def _training(self) -> list[Loop]:
+        """A thread that has made no step, and is in no phase, may only look after one that has."""
+        running = [loop for loop in self._runtime.loops.all() if loop.is_running]
+        if not any(loop.detector.has_trained for loop in running):
+            return running
+        return [loop for loop in running if loop.detector.has_trained or loop.position().inside]
 
     def _round(self) -> None:
         at_work = Heartbeat()
@@ -140,7 +154,8 @@ class Monitor:
             loop.end()
             with self._runtime.lock:
                 self._runtime.loops.monitored.discard(loop)
-            self._progressed.add(loop)
+            if loop.detector.has_trained:
+                self._progressed.add(loop)
         elif loop.is_running and now - loop.position().since > _IDLE_SECONDS and _has_left(loop):
             loop.end()
 

@@ -2,19 +2,22 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from stepscope import _names as names
 from stepscope._diagnostics.cpu_time import seconds_queued
 from stepscope._imports import isolated
-from stepscope._metrics.own import OwnMetrics
 from stepscope._recording.loop import Loop
 from stepscope._runtime.interruptions import tolerate
+
+if TYPE_CHECKING:
+    from stepscope._runtime.runtime import Runtime
 
 _CGROUP = Path("/sys/fs/cgroup")
 _COUNTERS: tuple[tuple[Any, ...], ...] = (
@@ -26,35 +29,37 @@ _COUNTERS: tuple[tuple[Any, ...], ...] = (
 
 
 class Resources:
-    def __init__(self, metrics: OwnMetrics) -> None:
-        self._metrics = metrics
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
         self._process = psutil.Process()
         self._cores = _allowed_cores()
+        self._read_at = 0.0
         self._totals: list[float] = []
         self._queued: dict[Loop, float] = {}
+        self._reading = threading.Lock()
 
-    def record(self, active: Collection[Loop], loops: list[Loop]) -> None:
-        """Publish the use since the last call. The loops that were active have equal shares."""
-        with isolated(psutil):
+    def record_use(self, active: Collection[Loop], leaving: Loop | None = None) -> None:
+        """Share out the use since the last call. One that is `leaving` has none of the set-up."""
+        with self._reading, isolated(psutil):
+            since, self._read_at = self._read_at, self._runtime.clock()
             before, self._totals = self._totals, [time.process_time(), *self._host_seconds()]
-            queued = self._queued
+            queued, loops = self._queued, self._runtime.loops.all()
             self._queued = {loop: seconds_queued(loop.thread.native_id) for loop in loops}
-            if not before or not active:
-                return
-            used = [
-                (now - then) / len(active) for now, then in zip(self._totals, before, strict=True)
-            ]
-            for loop in active:
+            for loop in active if before else ():
+                until = loop.counted_until if loop is leaving else self._read_at
+                part = min(max(until - since, 0.0) / (self._read_at - since or 1.0), 1.0)
+                used = [(b - a) / len(active) for a, b in zip(before, self._totals, strict=True)]
                 waited = self._queued.get(loop, 0.0) - queued.get(loop, math.inf)
                 for series, seconds in zip(_COUNTERS, (*used, waited), strict=True):
-                    loop.metrics.counter(*series).increase_by(round(max(seconds, 0.0), 6))
-            self._record_levels()
+                    loop.metrics.counter(*series).increase_by(round(max(seconds, 0.0) * part, 6))
 
-    def _record_levels(self) -> None:
-        gauge = self._metrics.gauge
+    def record_levels(self) -> None:
+        with isolated(psutil):
+            resident, available = self._process.memory_info().rss, _memory_available()
+        gauge = self._runtime.metrics.gauge
         gauge(names.CPU_LIMIT).set(min(len(self._cores), _cpu_quota()))
-        gauge(names.PROCESS_MEMORY, names.MAIN_PROCESS).set(self._process.memory_info().rss)
-        gauge(names.MEMORY_AVAILABLE).set(int(float(f"{_memory_available():.1e}")))
+        gauge(names.PROCESS_MEMORY, names.MAIN_PROCESS).set(resident)
+        gauge(names.MEMORY_AVAILABLE).set(int(float(f"{available:.1e}")))
 
     def _host_seconds(self) -> tuple[float, float]:
         times = [t for n, t in enumerate(psutil.cpu_times(percpu=True)) if n in self._cores]

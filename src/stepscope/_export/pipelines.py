@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     Exemplar,
@@ -104,8 +105,9 @@ class MetricPipeline:
         by_series = {series: list(kept.values()) for series, kept in exemplars.items()}
         if data := self._encoder.encode([*whole, *deltas], by_series):
             self._encoder.mark_delivered()
-            for exporter in self._direct:
-                exporter.export(data)
+            with suppress_instrumentation():
+                for exporter in self._direct:
+                    exporter.export(data)
 
 
 class SpanPipeline:
@@ -130,7 +132,8 @@ class SpanPipeline:
 
 def _sent(exporter: Any, batch: list[Any]) -> bool:
     try:
-        return exporter.export(batch) is SpanExportResult.SUCCESS
+        with suppress_instrumentation():
+            return exporter.export(batch) is SpanExportResult.SUCCESS
     except OSError as error:  # some exporters, such as Zipkin's, raise when nobody listens
         warn_of_failure(str(error))
         return False

@@ -107,7 +107,7 @@ class Registry:
         self._taken_names: set[str] = set()
 
     def wake(self) -> None:
-        if not (owner := self.owner or current.runtime()).started:
+        if (owner := self.owner or guarded(current.runtime)()) and not owner.started:
             owner.start()
 
     def declare(self, definition: Definition) -> Stream:

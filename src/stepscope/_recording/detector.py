@@ -45,7 +45,7 @@ class StepDetector:
         self._pending: dict[Any, Segment] = {}
         self._cut_by: Any = None  # the optimizer or authority with which the last event cut
         self._evaluation = EvaluationDetector()
-        self._updating = self._in_marked_step = self._has_gradient = self._has_trained = False
+        self._updating = self._in_marked_step = self._has_gradient = self.has_trained = False
 
     @property
     def inside_activity(self) -> bool:
@@ -93,7 +93,7 @@ class StepDetector:
 
     def release_evaluation(self) -> None:
         """Give out a long evaluation's time while it lasts, not only with the step after it."""
-        if self._segment and self._has_trained:
+        if self._segment and self.has_trained:
             self._settle_decided(self._segment)
             part = Segment(self._segment.start, IDLE)
             for activity in [a for a in self._segment.seconds if a.phase == names.EVALUATION]:
@@ -158,7 +158,7 @@ class StepDetector:
         """All that decides what becomes of the events after a cut."""
         return (
             (self.activity, self.authority, self.looping, len(self._open)),
-            (self._updating, self._in_marked_step, self._has_gradient, self._has_trained),
+            (self._updating, self._in_marked_step, self._has_gradient, self.has_trained),
             [(key, segment.site) for key, segment in self._pending.items()],
             self._evaluation.state(),
         )
@@ -312,7 +312,7 @@ class StepDetector:
 
     def _close(self, segment: Segment, mark: Mark) -> None:
         self._closed.append((segment, mark))
-        self.looping = self._has_trained = self._has_gradient = True
+        self.looping = self.has_trained = self._has_gradient = True
 
     def _settle_decided(self, segment: Segment) -> None:
         undecided = self._evaluation.undecided_since
@@ -338,7 +338,7 @@ class StepDetector:
         segment.sampled = {k: s for k, s in segment.sampled.items() if k[0].phase in kept}
         if in_last_iteration:
             segment.seconds[IDLE] = in_last_iteration
-        if self._has_trained:
+        if self.has_trained:
             self._closed.append((segment, _NO_STEP))
         self._segment = None
         self.looping = self._has_gradient = self._in_marked_step = False

@@ -49,7 +49,7 @@ class Loop:
         self.runtime = runtime
         self.thread = threading.current_thread()
         self.detector = StepDetector()
-        self.trials = Trials(self)
+        self.trials = Trials()
         self.call_stack: Stack = []  # where the thread stood when a step last ended
         self.kept: deque[SpanRecord] = deque()  # scopes that wait for their step to end
         self.keeps_scopes = self.is_running = self.in_forward = False
@@ -66,7 +66,7 @@ class Loop:
         self._append: Callable[[Any], None] = self._events.extend
         self._publisher: Publisher | None = None
         self._profiler = StepProfiler(runtime)
-        self._counted_until = 0.0
+        self.counted_until = 0.0
         self._has_sinks = self._is_announced = False
 
     def enter(self, activity: Activity, detail: Any = None) -> None:
@@ -120,8 +120,13 @@ class Loop:
         with self.runtime.lock:
             events, now = self._events, self._now()
             if isinstance(events, list):
-                last = events[-2] if events else self.detector.last_event_at
-                events += (activity, max(now - seconds, last), None, None, now, None)
+                start = max(now - seconds, self._last_event_at())
+                events += (activity, start, None, None, now, None)
+
+    def leave_abandoned(self) -> None:
+        """Leave an activity whose end was never told, and give it no more time than is known."""
+        with self.runtime.lock:
+            self._append((None, self._last_event_at(), None))
 
     def setting_up(self) -> None:
         """What the thread did so far is no part of its first step."""
@@ -156,7 +161,7 @@ class Loop:
     @guarded
     def start_anew(self) -> None:
         """Training goes on with another model and optimizer, so what follows is another loop."""
-        if self.is_between_steps():
+        if self.is_between_steps() and not self.trials.is_inner_loop():
             self.end()
             self.switch_to(None)
 
@@ -171,10 +176,12 @@ class Loop:
         if not self._may_switch():
             return None
         self.aggregate(impatient=True, then=StepDetector.close_pending_step)
+        if (monitor := self.runtime.monitor) and self._publisher:
+            monitor.before_switch(self)
         with self.runtime.lock:
             left, self._publisher = self._publisher, publisher
             self.detector.has_steps, self.steps_until_batch = False, 0
-        self.trials.start_over()
+        self.trials.start_over(publisher)
         return left
 
     def use_clock(self, clock: DeviceClock) -> None:
@@ -246,6 +253,12 @@ class Loop:
                 return
         traces.send(runtime, outgoing)
 
+    def _last_event_at(self) -> float:
+        events = self._events
+        if isinstance(events, DeviceBuffer):
+            return events.logged_at
+        return events[-2] if events else self.detector.last_event_at
+
     def _take_events(self, impatient: bool) -> list[Any]:
         events = self._events
         if isinstance(events, DeviceBuffer):
@@ -257,9 +270,9 @@ class Loop:
     def _publish(self, steps: Steps) -> list[traces.Outgoing]:
         traced = self.publisher.publish(steps)
         # What a batch leaves out between its steps is put at its end, which no loop can tell.
-        start = max(steps.starts[0], self._counted_until)
-        self._counted_until = start + sum(map(sum, steps.seconds.values()))
-        if (overlap := self.runtime.loops.coverage.add(start, self._counted_until)) > 0:
+        start = max(steps.starts[0], self.counted_until)
+        self.counted_until = start + sum(map(sum, steps.seconds.values()))
+        if (overlap := self.runtime.loops.coverage.add(start, self.counted_until)) > 0:
             self.runtime.metrics.counter(names.OVERLAP_TIME).increase_by(overlap)
         return traces.gather(self.kept, steps, traced)
 

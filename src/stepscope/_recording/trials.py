@@ -16,13 +16,25 @@ _MAX_MODELS = 256
 class Trials:
     """Remembers the loop in which each optimizer trains, so that going back to it resumes that."""
 
-    def __init__(self, loop: "Loop") -> None:
-        self._loop = loop
+    def __init__(self) -> None:
         self._publishers: Notes[Publisher] = Notes()
         # Of the present loop, by id: what has made its updates, and what ran before the first.
         self.optimizers: dict[int, weakref.ref[Any]] = {}
         self.models: dict[int, weakref.ref[Any]] = {}
+        self.start_over(None)
+
+    def start_over(self, resumed: Publisher | None) -> None:
+        self.optimizers.clear()
+        self.models.clear()
         self.has_updated = self.has_had_models = False
+        self._resumed, self._steps_before = resumed, resumed.steps if resumed else 0
+        self._outer: list[weakref.ref[Any]] = []
+
+    def is_inner_loop(self) -> bool:
+        """Whether what starts now is part of each step of the loop, as a meta-learner's task is."""
+        if self._resumed and self._resumed.steps - self._steps_before < 2:
+            self._outer = list(self.optimizers.values())
+        return any(optimizer() is not None for optimizer in self._outer)
 
     @guarded
     def note_model(self, model: object) -> None:
@@ -34,22 +46,17 @@ class Trials:
         return self._publishers.get(optimizer) is not None
 
     @guarded
-    def note_update(self, optimizer: object, is_new_loop: bool = False) -> None:
+    def note_update(self, loop: "Loop", optimizer: object, is_new_loop: bool = False) -> None:
         """Call it before an update ends, unless the optimizer is among `optimizers`."""
-        loop, earlier = self._loop, self._publishers.get(optimizer)
-        left = list(self.optimizers.values())
+        earlier = self._publishers.get(optimizer)
+        left, steps_before = list(self.optimizers.values()), self._steps_before
         if is_new_loop or (earlier and earlier is not loop.publisher):
             interrupted = loop.switch_to(earlier)
             # Two that take turns at each step, as a discriminator that joins late does, are one.
-            if earlier and interrupted and interrupted.steps < 2:
+            if earlier and interrupted and interrupted.steps - steps_before < 2:
                 for reference in left:
                     self._publishers.set(reference(), earlier)
         self._publishers.set(optimizer, loop.publisher)
         if type(optimizer).__weakrefoffset__:
             self.optimizers[id(optimizer)] = forgetful_ref(optimizer, self.optimizers)
         self.has_updated = True
-
-    def start_over(self) -> None:
-        self.optimizers.clear()
-        self.models.clear()
-        self.has_updated = self.has_had_models = False

@@ -1,5 +1,6 @@
 """The process's runtime and each thread's loop, both made on first use."""
 
+import functools
 import threading
 from typing import TYPE_CHECKING
 
@@ -12,14 +13,19 @@ if TYPE_CHECKING:
 _made: "dict[None, Runtime]" = {}
 
 
-def runtime() -> "Runtime":
-    if not _made:
-        with isolated():
-            from stepscope._runtime.runtime import Runtime
+@functools.cache
+def load() -> "type[Runtime]":
+    """The public modules call it as they are imported: later, no file may be free to open."""
+    with isolated():
+        from stepscope._runtime.runtime import Runtime
 
-        # With no lock, which a fork could leave held. A runtime is inert until it is attached.
-        if _made.setdefault(None, candidate := Runtime()) is candidate:
-            candidate.attach()
+    return Runtime
+
+
+def runtime() -> "Runtime":
+    # With no lock, which a fork could leave held. A runtime is inert until it is attached.
+    if not _made and _made.setdefault(None, candidate := load()()) is candidate:
+        candidate.attach()
     return _made[None]
 
 

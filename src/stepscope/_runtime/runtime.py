@@ -144,7 +144,7 @@ class Runtime:
             with isolated():
                 from stepscope._diagnostics.monitor import Monitor
 
-            monitor = Monitor(self)
+                monitor = Monitor(self)
             with self.lock:  # two loops may start at once
                 self.monitor = self.monitor or monitor
             if self.monitor is monitor:

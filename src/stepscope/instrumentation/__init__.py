@@ -12,11 +12,14 @@ with isolated():
         FORWARD,
         OPTIMIZER,
     )
+    from stepscope._runtime import current as _current
     from stepscope._runtime.guard import guarded
     from stepscope.instrumentation._base import FrameworkInstrumentor
     from stepscope.instrumentation._loop import TrainingLoop, current_loop, leave_note
     from stepscope.instrumentation._patches import Patches
     from stepscope.instrumentation._timing import timed, timed_fetch, timed_update
+
+_current.load()
 
 __all__ = [
     "BACKWARD",

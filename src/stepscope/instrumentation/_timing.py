@@ -36,13 +36,13 @@ def timed_update() -> Wrapping:
     """For an optimizer's method that changes the weights. The last such call ends a step."""
 
     def make(original: Function) -> Function:
-        def call(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            loop = local.loop
+        def call(*args: Any, **kwargs: Any) -> Any:
+            loop, optimizer = local.loop, args[0] if args else original
             if id(optimizer) not in loop.trials.optimizers:
-                loop.trials.note_update(optimizer)
+                loop.trials.note_update(loop, optimizer)
             loop.enter(UPDATE, id(optimizer))
             try:
-                return original(optimizer, *args, **kwargs)
+                return original(*args, **kwargs)
             finally:
                 loop.leave_update(False)
 
@@ -63,13 +63,13 @@ def timed_fetch(samples: Callable[[Any], int] | None = None) -> Wrapping:
         return loader
 
     def make(original: Function) -> Function:
-        def call(source: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not (loader := loader_of(source)):
-                return original(source, *args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not (loader := loader_of(args[0] if args else original)):
+                return original(*args, **kwargs)
             caller = sys._getframe().f_back
             site = (loader, caller and caller.f_lasti)
             return local.loop.fetch(
-                loader.fetch, site, measure, lambda s: original(s, *args, **kwargs), source
+                loader.fetch, site, measure, lambda _: original(*args, **kwargs), None
             )
 
         return call

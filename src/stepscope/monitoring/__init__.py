@@ -12,7 +12,10 @@ with isolated():
         StringGaugeCell,
     )
     from stepscope._metrics.families import BoolGauge, Counter, IntGauge, Sampler, StringGauge
+    from stepscope._runtime import current as _current
     from stepscope.monitoring._timers import MonitoredTimer, MonitoredTimerSections, monitored_timer
+
+_current.load()
 
 __all__ = [
     "BoolGauge",

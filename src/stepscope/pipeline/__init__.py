@@ -3,8 +3,11 @@
 from stepscope._imports import isolated
 
 with isolated():
+    from stepscope._runtime import current as _current
     from stepscope.pipeline._aggregator import StatsAggregator
     from stepscope.pipeline._pipeline import Pipeline
     from stepscope.pipeline._threads import AUTOTUNE
+
+_current.load()
 
 __all__ = ["AUTOTUNE", "Pipeline", "StatsAggregator"]

@@ -3,6 +3,7 @@
 from stepscope._imports import isolated
 
 with isolated():
+    from stepscope._runtime import current as _current
     from stepscope.profiling._events import EventType, ProfileEvent
     from stepscope.profiling._profiler import INVALID_EVENT_HANDLE, Profiler
     from stepscope.profiling._scopes import (
@@ -12,6 +13,8 @@ with isolated():
         scoped_operator_profile,
     )
     from stepscope.profiling._summarizer import OperatorDetails, ProfileSummarizer
+
+_current.load()
 
 __all__ = [
     "INVALID_EVENT_HANDLE",
