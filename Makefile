@@ -44,5 +44,5 @@ scoreboard: .venv/dev
 
 # Apart, and with only what it needs here, so that the peer's pins do not change the environment.
 .venv/bench: .venv/dev
-	$(INSTALL) --no-deps --upgrade --target .venv/peers traceml-ai==0.5.0 msgspec nvidia-ml-py
+	$(INSTALL) --no-deps --upgrade --target .venv/peers traceml-ai==0.5.0 nvidia-ml-py
 	touch $@
