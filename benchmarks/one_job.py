@@ -15,6 +15,7 @@ from pathlib import Path
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "STEPSCOPE_"))}
 PLAIN, MEASURED = [sys.executable], [sys.executable, "-m", "stepscope", "run", sys.executable]
 SAMPLED_JOB = Path(__file__).parent / "scoreboard" / "jobs" / "torch_python_transform.py"
+SAMPLED_PAIRS = 25  # two runs of it can differ by 10% with no tool at all
 
 
 def output(*command, **variables):
@@ -102,9 +103,10 @@ def sampling():
     def seconds(launcher):
         return float(output(*launcher, SAMPLED_JOB, "--fixed").split()[-1])
 
-    ratios = sorted(seconds(MEASURED) / seconds(PLAIN) - 1 for _ in range(7))
-    spread = f"{ratios[0]:+.1%} to {ratios[-1]:+.1%}"
-    return f"added to a short job whose stacks are sampled: {ratios[3]:+.1%} ({spread})"
+    ratios = [seconds(MEASURED) / seconds(PLAIN) - 1 for _ in range(SAMPLED_PAIRS)]
+    low, median, high = statistics.quantiles(ratios)
+    spread = f"quartiles {low:+.1%} and {high:+.1%}"
+    return f"added to a short job whose stacks are sampled: {median:+.1%} ({spread})"
 
 
 if __name__ == "__main__":
