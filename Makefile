@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint .ci/constraints.txt
 
-.PHONY: demo test e2e lint wheel bench scoreboard
+.PHONY: demo test e2e lint wheel bench scoreboard ecosystem
 
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
@@ -32,8 +32,11 @@ bench: .venv/bench
 scoreboard: .venv/dev
 	$(BIN)/python benchmarks/scoreboard/run.py
 
+ecosystem: .venv/ecosystem/installed
+	.venv/ecosystem/bin/python benchmarks/ecosystem/run.py
+
 .venv/demo: pyproject.toml .ci/constraints.txt
-	test -d .venv || $(PYTHON) -m venv .venv
+	test -d $(BIN) || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[demo]'
 	touch $@
 
@@ -45,4 +48,10 @@ scoreboard: .venv/dev
 # Apart, and with only what it needs here, so that the peer's pins do not change the environment.
 .venv/bench: .venv/dev
 	$(INSTALL) --no-deps --upgrade --target .venv/peers traceml-ai==0.5.0 nvidia-ml-py
+	touch $@
+
+# An environment of its own: these libraries need torchvision, and so another build of PyTorch.
+.venv/ecosystem/installed: pyproject.toml benchmarks/ecosystem/requirements.txt
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . --requirement benchmarks/ecosystem/requirements.txt
 	touch $@

@@ -19,6 +19,8 @@ _HOMES = {
     "instrument": "_activation",
     "uninstrument": "_activation",
     "report": "_reports.notebook",
+    "load_ipython_extension": "_reports.magic",
+    "unload_ipython_extension": "_reports.magic",
     "phase": "_recording.marks",
     "scope": "_recording.marks",
     "step": "_recording.marks",

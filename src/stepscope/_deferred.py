@@ -20,7 +20,7 @@ GROUP, PREFIX = "opentelemetry_instrumentor", "stepscope_"
 OUR_PACKAGE = "stepscope_instrumentation"
 PACKAGES = frozenset(
     ("ai_edge_litert", "jax", "keras", "lightning", "pytorch_lightning", "tensorflow", "torch")
-).union(("transformers", OUR_PACKAGE))
+).union(("orbax", "safetensors", "transformers", OUR_PACKAGE))
 
 
 def start_in_time(start: Callable[[], object]) -> None:

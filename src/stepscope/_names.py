@@ -63,6 +63,21 @@ PAUSES = (CHECKPOINT, EVALUATION)  # in the phases, but not in a step's duration
 STARTING = "starting"
 BATCHES = "batches"
 
+# Parts that code plays for a step, where only a stack sample can tell
+INPUT = "input"  # it makes what the model is given
+PREFETCHED = "prefetched"  # the same, in another thread or process
+ENVIRONMENT = "environment"  # of an agent
+ROLLOUT = "rollout"  # the rest of collecting experience
+UPDATE = "update"  # of the weights, with no optimizer of the framework's
+SAMPLER = "sampler"  # of a loader
+# The phases in which each means that, whatever the timers took the time for.
+PHASES_OF_PART = {
+    **dict.fromkeys((INPUT, PREFETCHED), (OTHER, EVALUATION)),
+    **dict.fromkeys((ENVIRONMENT, ROLLOUT), (OTHER, EVALUATION, FORWARD, COMPUTE)),
+    UPDATE: (OTHER,),
+    SAMPLER: (DATA, EVALUATION),
+}
+
 MODEL_PHASES = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
 
 # Parts of a process's life that lie in no loop
@@ -76,6 +91,8 @@ PYTHON_LOOP = "Python loop"  # the interpreter, in a loop of the user's within a
 LOOP_OPERATION = "operation in a loop"  # a native call from such a loop
 COLLECTOR = "gc"  # where the job calls it
 INTERPRETER = "interpreter"  # any other Python, such as a framework's own
+LIBRARY = "library"  # a part of the input that the user chose, but did not write
+INHERITED_LOCK = "inherited lock"  # which a forked worker waits for
 ARITHMETIC = ("", INTERPRETER, LOOP_OPERATION)  # what a sound model does too
 
 # A `MODULE` is a path of parts such as `layers.* (Block)`; the outermost is only a class's name.
@@ -93,6 +110,7 @@ SEVERITIES = ("none", "info", "warning", "critical")
 # A process's first training loop carries no `LOOP`; the next carry "2", "3" and so on.
 MAX_LOOPS = 32
 LATER_LOOPS = "later"  # shared by all that come after those
+INFERENCE = "inference"  # the batches of a process that has not trained; left out if it then does
 
 MAX_SERIES = 1500  # a metric; the SDK silently merges what is past 2,000
 
@@ -193,6 +211,8 @@ MODULE_PARAMETERS = _metric("gauge", "stepscope.module.parameters", "{parameter}
 
 LOADER_SETTING = _metric("gauge", "stepscope.loader.setting", "",
     "A loader's settings, such as `num_workers`", LOADER, SETTING)
+LOADER_INFO = _metric("text", "stepscope.loader.info", "",
+    "The library whose settings make a loader, such as `transformers`", LOADER)
 LOADER_PASSES = _metric("counter", "stepscope.loader.passes", "{pass}",
     "Passes that started a loader's workers", LOADER)
 LOADER_WAIT = _metric("counter", "stepscope.loader.wait.time", "s",
@@ -289,7 +309,7 @@ OUT_OF_MEMORY_STEP = _metric("gauge", "stepscope.oom.step", "{step}",
 STALL_AGE = _metric("gauge", "stepscope.stall.age", "s",
     "How long the present stall has lasted; 0 when there is none")
 STALL_TIME = _metric("counter", "stepscope.stall.time", "s",
-    "Time in stalls, by where the process stood", PHASE, *_CODE, WAITING, limit=8)
+    "Time in stalls, by where the process stood", PHASE, *_CODE, WAITING, WORK, limit=8)
 FINDING_SEVERITY = _metric("gauge", "stepscope.finding.severity", "",
     "The process's current findings: 0 none, 1 info, 2 warning, 3 critical", FINDING)
 STATE = _metric("text", "stepscope.state", "",
@@ -310,5 +330,5 @@ PER_LOOP = frozenset(
     (STAGE_SETTING, STAGE_QUEUE, COMPILATIONS, COMPILE_TIME, COMPILE_REASON, PROCESS_CPU, CPU_WAIT),
     (HOST_CPU, OUT_OF_MEMORY_STEP, STALL_AGE, STALL_TIME, EVALUATIONS, GC_TIME, GC_LONGEST),
     (MODEL_SIZE, MODEL_INFO, MODE_ON, MODULE_COST, MODULE_CALLS, MODULE_OPERATOR_COST),
-    (MODULE_LOOP_COST, MODULE_LOOP_SIZE, MODULE_PARAMETERS, PROBE_TIME),
+    (MODULE_LOOP_COST, MODULE_LOOP_SIZE, MODULE_PARAMETERS, PROBE_TIME, LOADER_INFO),
 )

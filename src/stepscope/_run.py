@@ -169,6 +169,8 @@ class Loader:
     work: Work = Work()
     queue: Histogram = Histogram()
     evaluation_wait: float = 0.0
+    maker: str = ""  # the library whose settings make it
+    sampler_share: float = 0.0  # of the waits, in which the loop's own thread draws the order
 
     @property
     def workers(self) -> int:
@@ -210,6 +212,7 @@ class Stall:
     code: Code
     seconds: float
     waiting: bool = False  # for other ranks
+    on_inherited_lock: bool = False  # in a worker that was forked while it was held
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,10 @@ class Cpu:
     wait: float = 0.0
     host_busy: float = 0.0
     host_idle: float = 0.0
+
+    @property
+    def busy_share(self) -> float:
+        return self.host_busy / (self.host_busy + self.host_idle or 1.0)
 
 
 @dataclass(frozen=True)
@@ -264,6 +271,7 @@ class Rank:
     cpu: Cpu = Cpu()
     memory_available: float | None = None
     device: Device = Device()
+    is_inference: bool = False  # a step is a batch, and nothing trains
     loop: Loop | None = 1  # None where the run has no loop, or several
     loops: tuple["Rank", ...] = ()  # the same loops on every rank
 

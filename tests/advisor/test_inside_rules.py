@@ -181,7 +181,7 @@ def evaluating(seconds, every=20, **fields):
 def test_frequent_evaluation_is_advised_in_the_trainers_own_setting():
     sampled = samples("evaluation", replace(REWARD, callee="transformers.trainer.f"), arithmetic=1)
     finding = warnings(evaluating(0.6, functions=sampled))["evaluation"]
-    assert finding.advice.startswith("Evaluate 10 times less often (eval_steps)")
+    assert "see less. Evaluate 10 times less often (eval_steps)" in finding.advice
     assert finding.speedup == pytest.approx(8 / 2.6)
 
 
@@ -295,7 +295,7 @@ def test_slices_of_a_large_tensor_are_a_fault_even_beside_a_dear_forward():
 
 def test_an_update_of_what_backward_never_reached_is_not_blamed_on_the_embedding():
     finding = warnings(updating(0.09, not_looked_up=890, not_reached=990))["slow_optimizer"]
-    assert finding.advice.startswith("Leave frozen parameters out")
+    assert "weight decay. Leave frozen parameters out" in finding.advice
 
 
 @pytest.mark.parametrize(
@@ -320,7 +320,7 @@ def test_gradients_that_no_optimizer_uses(not_updated, ranks, warns):
 def test_padding_is_a_fault_where_wide_batches_are_mostly_empty(lengths, advice):
     model = Model(**dict(zip(("width", "longest", "mean_length"), lengths, strict=True)))
     found = warnings(rank_of(steady(), model=model)).get("padding")
-    assert (found and found.advice[: len(advice or "")]) == advice
+    assert (found and found.advice.partition(". ")[2][: len(advice or "")]) == advice
 
 
 @pytest.mark.parametrize(

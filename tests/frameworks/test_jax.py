@@ -143,3 +143,27 @@ for step in range(3):
     assert model.modes == {"update_outside_jit"}
     assert model.unrolled >= 40
     assert model.unrolled_in.startswith("unrolled (job.py:")
+
+
+def test_orbax_saves_are_checkpoints_and_a_functions_batches_are_input(tmp_path):
+    source = """
+import os, time
+import orbax.checkpoint as ocp
+
+def read():
+    time.sleep(0.03)
+    return np.ones((4, 4), "float32")
+
+update, w = jax.jit(sgd), jnp.ones((4, 4))
+options = ocp.CheckpointManagerOptions(save_interval_steps=20)
+with ocp.CheckpointManager(os.path.abspath("saved"), options=options) as manager:
+    for step in range(80):
+        batch = read()
+        w, loss = update(w, batch)
+        manager.save(step, args=ocp.args.StandardSave({"w": w}))
+"""
+    _, report = run(tmp_path, source)
+    assert report["steps"] == 80
+    assert jobs.stored_run(tmp_path).typical.checkpoints == 5  # with the wait at the end
+    waiting = next(finding for finding in report["findings"] if finding["id"] == "input_bound")
+    assert waiting["culprit"].startswith("read (")

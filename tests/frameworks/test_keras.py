@@ -8,7 +8,6 @@ JOB = """
 import json, time
 import keras, numpy as np
 import stepscope
-import stepscope
 
 x = np.ones((80, 4), "float32")
 y, seen = x[:, :1], {}
@@ -92,3 +91,49 @@ def test_dispatch_stays_asynchronous_and_a_slow_callback_is_named(tmp_path):
     jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND="jax")
     culprits = {f["id"]: f["culprit"] for f in jobs.report(tmp_path)["findings"]}
     assert "Uploader.on_train_batch_begin" in culprits["host_overhead"]
+
+
+SOURCES = """
+import json, time
+import keras, numpy as np
+import stepscope
+
+x = np.ones((8, 4), "float32")
+
+class Slow(keras.utils.PyDataset):
+    def __len__(self): return 50
+    def __getitem__(self, index):
+        time.sleep(0.04 * self.workers)
+        return x, x
+
+def generate():
+    for index in range(50):
+        time.sleep(0.04)
+        yield x, x
+
+def model():
+    made = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    made.compile("sgd", "mse")
+    return made
+
+model().predict(Slow(), verbose=0)
+print(json.dumps(stepscope.report().to_dict()))
+for source in (Slow(), Slow(workers=2), generate()):
+    model().fit(source, verbose=0)
+"""
+
+
+@pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
+    script = jobs.write_script(tmp_path, SOURCES)
+    done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND=back_end)
+    predicting = json.loads(done.stdout.splitlines()[-1])
+    assert (predicting["steps"], predicting["inference"]) == (50, True)
+    *datasets, generator = (
+        next(finding for finding in loop["findings"] if finding["id"] == "input_bound")
+        for loop in (predicting, *jobs.report(tmp_path)["loops"])
+    )
+    for finding, workers in zip(datasets, (1, 1, 2), strict=True):
+        assert finding["culprit"].startswith("Slow.__getitem__ (")
+        assert finding["action"]["settings"]["workers"] > workers
+    assert generator["culprit"].startswith("generate (")

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 from support import jobs
@@ -77,6 +78,42 @@ OWN_LOOP = """
     assert "transformers.trainer" not in sys.modules
 """
 
+INPUT = """
+    import json, numpy, stepscope
+
+    def seen():
+        report = stepscope.report().to_dict()
+        print(json.dumps([report["steps"], report["inference"], report["loops"][-1]["findings"]]))
+
+    class Slow(list):
+        def __getitem__(self, index):
+            time.sleep(0.02)
+            return super().__getitem__(index)
+
+    class Tagger(torch.nn.Linear):
+        def forward(self, x, labels):
+            return {"loss": super().forward(x).mean()}
+
+    small = transformers.GPT2Config(vocab_size=32, n_embd=8, n_layer=1, n_head=1)
+    writer = transformers.GPT2LMHeadModel(small).eval()
+    for _ in range(12):
+        writer.generate(torch.ones(1, 2, dtype=int), min_new_tokens=4, max_new_tokens=4)
+    seen()
+    options = arguments(num_train_epochs=1, disable_tqdm=True, save_strategy="no")
+    trainer = transformers.Trainer(Model(config), options, train_dataset=Slow(sentences(40)))
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.predict(sentences(11))
+    seen()
+    trainer.train()
+    seen()
+    rows = [{"x": torch.ones(2), "label_ids": numpy.ones(100_000)}] * 200
+    collator = transformers.default_data_collator
+    trainer = transformers.Trainer(Tagger(2, 2), options, collator, rows)
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    seen()
+"""
+
 
 def run(folder, body, launcher=jobs.STEPSCOPE_RUN):
     script = jobs.write_script(folder, PRELUDE + body)
@@ -114,3 +151,12 @@ def test_save_pretrained_is_a_checkpoint_in_a_loop_without_the_trainer(tmp_path)
     report = jobs.report(tmp_path)
     assert report["steps"] == 3
     assert report["phases"]["checkpoint"] >= 3 * 0.1
+
+
+def test_inference_has_steps_and_advice_on_input_is_in_the_trainers_words(tmp_path):
+    lines = run(tmp_path, INPUT).stdout.splitlines()
+    generating, predicting, reading, collating = map(json.loads, lines)
+    assert (generating[:2], predicting[:2], reading[:2]) == ([12, True], [23, True], [40, False])
+    waits = [next(f for f in seen[2] if f["id"] == "input_bound") for seen in (reading, collating)]
+    assert "dataloader_num_workers" in waits[0]["action"]["settings"]
+    assert waits[1]["culprit"].startswith("default_data_collator (")

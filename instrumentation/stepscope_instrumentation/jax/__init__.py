@@ -3,10 +3,11 @@
 from typing import ClassVar
 
 from stepscope.instrumentation import FrameworkInstrumentor
+from stepscope_instrumentation import _savers
 
 __all__ = ["JaxInstrumentor"]
 
 
 class JaxInstrumentor(FrameworkInstrumentor):
     oldest_versions: ClassVar = {"jax": "0.7"}
-    hooks: ClassVar = {"jax": f"{__name__}._install"}
+    hooks: ClassVar = {"jax": f"{__name__}._install", **_savers.JAX_HOOKS}

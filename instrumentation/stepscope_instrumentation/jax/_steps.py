@@ -57,6 +57,8 @@ class StepFinder:
                 if update.last_update == self._updates:
                     self._log_update(update)
         if called.takes_gradient:
+            if self.loop.calls_to_note:
+                self.loop.note_model_call()
             self.loop.enter(_TRAINING, _MODEL)
         else:
             self.loop.enter(_INFERENCE, _MODEL if self._evaluates(called, arguments) else None)

@@ -12,7 +12,7 @@ from stepscope.instrumentation._internal import Activity, loader_for, local, nam
 # These log their own fetches, under their own settings. What Keras adds is waiting for data too.
 _SELF_REPORTING = ("TorchDataLoaderAdapter", "TFDatasetAdapter")
 _AROUND_LOADER = Activity(names.DATA, opaque=True)
-_KINDS = {"ArrayDataAdapter": "arrays", "GeneratorDataAdapter": "generator"}
+_KINDS = {"ArrayDataAdapter": "arrays"}
 
 
 class Tally:
@@ -90,5 +90,4 @@ def _remainder_type() -> type | None:
 
 
 def _kind(adapter: Any) -> str:
-    source = getattr(adapter, "py_dataset", adapter)
-    return _KINDS.get(name := type(source).__name__, name.removesuffix("Adapter"))
+    return _KINDS.get(name := type(adapter).__name__, name.removesuffix("Adapter"))

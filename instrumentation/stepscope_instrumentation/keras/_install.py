@@ -12,7 +12,7 @@ from typing import Any
 
 from stepscope.instrumentation import CHECKPOINT, EVALUATION, Patches, guarded, timed
 from stepscope.instrumentation._internal import Function, Loop, local, runtime
-from stepscope_instrumentation.keras import _calls
+from stepscope_instrumentation.keras import _calls, _sources
 from stepscope_instrumentation.keras._batches import Batches, Tally
 from stepscope_instrumentation.keras._fit import Fit
 
@@ -32,7 +32,7 @@ _thread = _Thread()
 def install(keras: ModuleType, patches: Patches) -> None:
     patches.wrap(keras, "Model.fit", _fit, _STEPS)
     patches.wrap(keras, "Model.evaluate", _evaluate, "Keras's evaluation")
-    patches.wrap(keras, "Model.predict", _aside, _STEPS)
+    patches.wrap(keras, "Model.predict", _predict, _STEPS)
     for path in ("Model.save", "Model.save_weights", "Model.export"):
         patches.wrap(keras, path, timed(CHECKPOINT), _SAVING)
     patches.wrap(keras, "saving.save_model", timed(CHECKPOINT), _SAVING)
@@ -45,7 +45,9 @@ def install(keras: ModuleType, patches: Patches) -> None:
         ("epoch_end", _around(before=Fit.stop_computing)),
     ):
         patches.wrap(keras, f"callbacks.CallbackList.on_{event}", make, _STEPS)
+    patches.wrap(keras, "callbacks.CallbackList.on_predict_batch_end", _predicted, _STEPS)
     _calls.install(keras, patches)
+    _sources.install(patches)
     _install_back_end(keras.config.backend(), patches)
     patches.listen(runtime().listeners.probes, _describe)
 
@@ -91,6 +93,32 @@ def _fit(original: Function) -> Function:
 
 def _evaluate(original: Function) -> Function:
     return _aside(timed(EVALUATION)(original))
+
+
+def _predict(original: Function) -> Function:
+    aside = _aside(original)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        loop = local.loop
+        if _thread.fit or not loop.declare_inference():
+            return aside(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            loop.end_inference()
+
+    return call
+
+
+def _predicted(original: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        loop = local.loop
+        if loop.inference and loop.inference.is_declared:
+            loop.inference.note_pass(0)
+            loop.look_back()
+        return original(*args, **kwargs)
+
+    return call
 
 
 def _aside(original: Function) -> Function:
@@ -142,9 +170,10 @@ def _batches(original: Function) -> Function:
 
     def call(self: Any) -> Any:
         source = original(self)
-        if not (fit := _thread.fit):
-            return source
-        return watched(source, self, Tally() if fit.is_aside else fit.tally) or source
+        if fit := _training():
+            return watched(source, self, fit.tally) or source
+        is_measured = _thread.fit or local.loop.inference
+        return (watched(source, self, Tally()) if is_measured else None) or source
 
     return call
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from stepscope.instrumentation import EVALUATION, FORWARD, Patches, guarded
+from stepscope.instrumentation import FORWARD, Patches, guarded
 from stepscope.instrumentation._internal import (
     COMMUNICATION,
     MARKED,
+    SCORING,
     Activity,
     Authority,
     Function,
@@ -53,7 +54,7 @@ def install(lightning: ModuleType, patches: Patches) -> None:
     ):
         patches.wrap(lightning, path, timed(activity), part)
     # Its decorator leaves it with no name to be pickled by.
-    patches.wrap(lightning, "loops._EvaluationLoop.run", timed_portably(EVALUATION), _VALIDATION)
+    patches.wrap(lightning, "loops._EvaluationLoop.run", timed_portably(SCORING), _VALIDATION)
     for caller in ("_call_callback_hooks", "_call_lightning_module_hook"):
         patches.wrap(lightning, f"trainer.call.{caller}", _hook, _CALLBACKS)
     # Later versions have the ranks meet before each batch, to learn of a SIGTERM together.

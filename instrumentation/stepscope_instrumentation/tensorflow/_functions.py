@@ -95,6 +95,8 @@ def _run(original: Function) -> Function:
         trains = contents and (contents.gradients or contents.optimizers)
         if trains:
             _updates.expect_steps(loop)
+            if loop.calls_to_note and contents and contents.gradients:
+                loop.note_model_call()
         own_phase = not (inside.tapes or inside.model or inside.update)
         if own_phase:
             loop.enter(_TRAINING if trains else _INFERRING)

@@ -68,6 +68,8 @@ def _call_layer(original: Function) -> Function:
             return original(*args, **kwargs)
         loop = local.loop
         if inside.tapes:
+            if loop.calls_to_note:
+                loop.note_model_call()
             loop.enter(FORWARD, id(args[0]))
         else:
             loop.enter(INFERENCE, id(args[0]) if kwargs.get("training") is False else None)

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from stepscope.instrumentation import FrameworkInstrumentor
+from stepscope_instrumentation import _savers
 
 __all__ = ["TorchInstrumentor"]
 
@@ -14,4 +15,5 @@ class TorchInstrumentor(FrameworkInstrumentor):
     hooks: ClassVar = {
         "torch": f"{__name__}._install",
         "torch._dynamo": f"{__name__}._compiler",
+        **_savers.TORCH_HOOKS,
     }

@@ -20,6 +20,7 @@ from stepscope.instrumentation._internal import (
 )
 from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._frames import is_tracing, unobserved
+from stepscope_instrumentation.torch._passes import before_call
 
 _BY_GRAD_MODE = {
     True: Activity(names.COMPUTE, Role.TRAIN),
@@ -38,16 +39,18 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
         def call(context: Any, *args: Any, **kwargs: Any) -> None:
             original(context, *args, **kwargs)
             if not is_tracing() and (hooks := patches.find(context, "enter_exit_hooks", _PART)):
-                hooks.append(functools.partial(_enter, patches))
+                hooks.append(functools.partial(_enter, patches, id(context)))
 
         return call
 
     patches.wrap(dynamo, "eval_frame.OptimizeContext.__init__", hooking, _PART)
 
 
-def _enter(patches: Patches) -> Callable[[], object]:
+def _enter(patches: Patches, context: int) -> Callable[[], object]:
     """Returns what Dynamo is to call afterwards."""
     loop = local.loop
+    if patches.active and not loop.in_forward:
+        before_call(loop, context, is_inference=not torch.is_grad_enabled())
     if probe := loop.probe:
         probe.enter(None)
     if not patches.active or loop.in_forward:

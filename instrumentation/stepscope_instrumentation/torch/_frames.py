@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Activity, Function, Loop, local
+from stepscope.instrumentation._internal import Activity, Function, Inference, Loop, local
 
 # True only in code that Dynamo is tracing. A wrapper must then do nothing but pass the call on.
 is_tracing: Callable[[], bool] = torch.compiler.is_dynamo_compiling
@@ -21,6 +21,7 @@ def can_hide(torch: ModuleType, patches: Patches) -> bool:
     if not all(patches.find(torch, f"_C._dynamo.eval_frame.{name}", "PyTorch") for name in needed):
         return False
     bookkeeping(Loop.enter, Loop.leave, Loop.leave_update, Loop.setting_up)
+    bookkeeping(Inference.note_fetched)
     bookkeeping(type(vars(type(local))["loop"]).__get__)
     wrapper(Loop.fetch)
     bookkeeping(guarded(print))  # all guarded functions share one frame's code

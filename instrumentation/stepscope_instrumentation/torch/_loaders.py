@@ -1,132 +1,110 @@
-"""Waits for a `DataLoader`, with its settings and the depth of its queue."""
+"""Waits for a `DataLoader`, or for a loader that is built on its iterators."""
 
+import inspect
 import sys
-from time import perf_counter
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import (
-    Function,
-    Notes,
-    fields,
-    loader_for,
-    local,
-    names,
-    seconds_wanting_core,
-)
-from stepscope_instrumentation.torch import _batches, _optimizers, _workers
+from stepscope.instrumentation._internal import Function, Notes, fields, local, locations
+from stepscope_instrumentation.torch import _optimizers, _workers
+from stepscope_instrumentation.torch._epochs import Pass
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, wrapper
 from stepscope_instrumentation.torch._prefetchers import Prefetchers
 
-_SLOW_FETCH = 0.0005  # seconds
-# Reading a thread's CPU time is too dear for every fetch.
-_FETCHES_PER_TIMING = {True: 8, False: 512}
+_ITERATOR = "utils.data.dataloader._BaseDataLoaderIter"
+_PART = "the DataLoader"
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    prefetchers = Prefetchers(patches)
     passes: Notes[Pass] = Notes()  # by iterator
+    iterate = partial(_iterate, passes=passes)
     _workers.install(torch, patches)
-    patches.wrap(
-        torch,
-        "utils.data.DataLoader.__iter__",
-        lambda original: _iterate(original, passes),
-        "the DataLoader",
-    )
-    patches.wrap(
-        torch,
-        "utils.data.dataloader._BaseDataLoaderIter.__next__",
-        lambda original: _fetch(original, passes, prefetchers),
-        "the wait for data",
-    )
+    patches.wrap(torch, "utils.data.DataLoader.__iter__", iterate, _PART)
+    construct = partial(_construct, passes=passes, follow=_subclass_follower(patches, iterate))
+    patches.wrap(torch, f"{_ITERATOR}.__init__", construct, _PART)
+    fetch = partial(_fetch, passes=passes, prefetchers=Prefetchers(patches))
+    patches.wrap(torch, f"{_ITERATOR}.__next__", fetch, "the wait for data")
 
 
-class Pass:
-    """One pass over a loader."""
+def _subclass_follower(patches: Patches, iterate: Function) -> Callable[[type], None]:
+    """Times the later passes of a library's loader that makes its own iterators.
 
-    def __init__(self, source: Any, dataset: Any) -> None:
-        settings = fields(source)
-        self.loader = loader_for(source, type(dataset).__name__)
-        self.batch_size: int | None = settings.get("batch_size")
-        self.workers: int = settings.get("num_workers", 0)
-        self.persistent = bool(settings.get("persistent_workers"))
-        resumes = self.persistent and settings.get("_iterator") is not None
-        self.starting = bool(self.workers) and not resumes
-        self.capacity = self.workers * (settings.get("prefetch_factor") or 0)
-        self.until_timing = 1
-        self.measure = _batches.measuring(self.batch_size)
+    The user's own classes are left alone, since they may be pickled by value.
+    """
 
-    def describe(self, source: Any) -> None:
-        self.loader.describe(
-            num_workers=self.workers,
-            prefetch_factor=fields(source).get("prefetch_factor") or 0,
-            persistent_workers=int(self.persistent),
-            pin_memory=int(bool(fields(source).get("pin_memory"))),
-            batch_size=self.batch_size or 0,
-        )
-        if self.starting:
-            self.loader.metrics.counter(names.LOADER_PASSES, self.loader.name).increase_by(1)
+    def follow(kind: type) -> None:
+        owner = next((base for base in kind.__mro__ if "_get_iterator" in vars(base)), kind)
+        method = vars(owner).get("__iter__")
+        if not inspect.isfunction(method) or hasattr(method, "__wrapped__"):
+            return
+        is_plain = "_get_iterator" in vars(owner) and not inspect.isgeneratorfunction(method)
+        if is_plain and not locations.is_users(method.__code__):
+            patches.wrap(owner, "__iter__", iterate, _PART)
 
-    @guarded
-    def before_waiting(self, iterator: Any) -> bool:
-        """Note the queue's depth; returns whether this wait starts or stops the workers."""
-        starting, self.starting = self.starting, False
-        tasks = fields(iterator).get("_task_info")
-        if tasks is None or not self.capacity:
-            return starting
-        if not tasks:
-            return not self.persistent
-        if sys.platform != "darwin":  # where a queue does not know its size
-            depth = iterator._data_queue.qsize() + sum(len(task) == 2 for task in tasks.values())
-            queue = self.loader.metrics.sampler(names.LOADER_QUEUE, self.loader.name)
-            queue.add(min(depth / self.capacity, 1.0))
-        return starting
-
-    @guarded
-    def time_work(self, started: tuple[float, float] | None) -> tuple[float, float]:
-        """Without workers, learn from a few fetches whether the dataset computes or waits."""
-        now = (perf_counter(), seconds_wanting_core())
-        if started:
-            seconds, on_core = now[0] - started[0], now[1] - started[1]
-            self.loader.count_batch(names.BATCHES, seconds, on_core)
-            self.until_timing = _FETCHES_PER_TIMING[seconds > _SLOW_FETCH]
-        return now
+    return follow
 
 
 @guarded
 def _begin_pass(source: Any) -> Pass:
-    _optimizers.expect_steps(local.loop)
-    begun = Pass(source, fields(source).get("dataset", source))
-    begun.describe(source)
+    loop, dataset = local.loop, fields(source).get("dataset", source)
+    if loop.has_ended:
+        loop.look_back()
+    _optimizers.expect_steps(loop)
+    begun = Pass(source, dataset)
+    begun.describe(source, dataset)
     return begun
 
 
 @guarded
 def _adopt(iterator: Any, passes: Notes[Pass]) -> Pass:
-    """For an iterator that was not made by `DataLoader.__iter__`, or before our patch."""
+    """For an iterator that was made before our patch."""
     passes.set(iterator, adopted := Pass(iterator, fields(iterator).get("_dataset", iterator)))
     return adopted
 
 
 def _iterate(original: Function, passes: Notes[Pass]) -> Function:
-    remember = guarded(passes.set)
+    remember, opening = guarded(passes.set), _workers.opening
 
     @wrapper
     def call(self: Any) -> Any:
-        begun = None if is_tracing() else _begin_pass(self)
+        outer = opening.source
+        begun = None if is_tracing() or outer is self else _begin_pass(self)
         if not begun:
             return original(self)
-        loop = local.loop
+        loop, outer_pass = local.loop, opening.begun
         loop.enter(begun.loader.start_workers if begun.starting else begun.loader.open)
         try:
-            _workers.starting.loader = begun.loader if begun.starting else None
+            opening.source, opening.begun = self, begun
             iterator = original(self)
         finally:
-            _workers.starting.loader = None
+            opening.source, opening.begun = outer, outer_pass
             loop.leave()
         remember(iterator, begun)
         return iterator
+
+    return call
+
+
+def _construct(original: Function, passes: Notes[Pass], follow: Callable[[type], None]) -> Function:
+    """Each iterator starts here, also one that is made with no `DataLoader.__iter__`."""
+
+    @guarded
+    def note(iterator: Any, source: Any) -> None:
+        opening = _workers.opening
+        if opening.source is not source:
+            follow(type(source))
+        if begun := opening.begun if opening.source is source else _begin_pass(source):
+            passes.set(iterator, begun)
+            opening.loaders.set(iterator, begun.loader)
+
+    @wrapper
+    def call(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        if not is_tracing():
+            note(self, loader)
+        original(self, loader, *args, **kwargs)
 
     return call
 
@@ -142,6 +120,10 @@ def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) ->
             return original(self)
         loop, loader = local.loop, current.loader
         activity, timing, batch = loader.fetch, None, None
+        if loop.has_ended:
+            loop.look_back()
+        if inference := loop.inference:
+            inference.reads_loader = True
         if current.workers:
             activity = loader.first_fetch if current.before_waiting(self) else activity
         else:
@@ -165,6 +147,8 @@ def _fetch(original: Function, passes: Notes[Pass], prefetchers: Prefetchers) ->
                 current.time_work(timing)
             return batch
         finally:
+            if inference:
+                inference.note_fetched(batch is not None)
             if probe:
                 probe.is_fetching = False
             if prefetching:

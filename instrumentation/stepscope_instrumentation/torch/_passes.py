@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from stepscope.instrumentation import BACKWARD, FORWARD, Patches
-from stepscope.instrumentation._internal import INFERENCE, Function, local
-from stepscope_instrumentation.torch import _cuda, _distributed, _optimizers
+from stepscope.instrumentation import BACKWARD, FORWARD, Patches, guarded
+from stepscope.instrumentation._internal import INFERENCE, Function, Loop, fields, local
+from stepscope_instrumentation.torch import _cuda, _distributed, _optimizers, _own_updates
 from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
 _CALL_NAMES = ("_compiled_call_impl", "_call_impl")
@@ -41,8 +41,12 @@ def _forward(original: Function) -> Function:
             finally:
                 if probe:
                     probe.leave()
-        training = getattr(self, "training", True)
-        if not grad_enabled():
+        training, has_gradient = getattr(self, "training", True), grad_enabled()
+        if loop.has_ended or loop.inference or loop.calls_to_note:
+            is_inference = not (training and has_gradient) and _has_weights(self)
+            before_call(loop, id(self), bool(is_inference))
+            probe = loop.probe
+        if not has_gradient:
             loop.enter(INFERENCE, None if training else id(self))
         else:
             if not loop.detector.looping:
@@ -69,12 +73,37 @@ def _forward(original: Function) -> Function:
     return call
 
 
+@guarded
+def before_call(loop: Loop, model: int, is_inference: bool) -> None:
+    """For the steps and the input that no hook sees."""
+    if loop.has_ended:
+        loop.look_back(model)
+    inference = loop.inference if is_inference else None
+    if inference and not inference.is_declared:
+        inference.note_pass(model)
+    if loop.calls_to_note and (inference or torch.is_grad_enabled()):
+        loop.note_model_call()
+
+
+@guarded
+def _has_weights(module: Any) -> bool:
+    """One with none, such as a transform or a loss, is no model."""
+    own = fields(module)
+    is_scripted = issubclass(type(module), torch.jit.ScriptModule)
+    return bool(is_scripted or own.get("_parameters") or own.get("_modules"))
+
+
 def _backward(original: Function) -> Function:
     @wrapper
     def call(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return original(outputs, *args, **kwargs)
         loop = local.loop
+        if loop.inference:
+            loop.end_inference()
+        if loop.has_ended:
+            loop.look_back()
+        weights = None if loop.trials.has_updated else _own_updates.find_weights(loop, outputs)
         loop.enter(BACKWARD)
         finish = _distributed.watch_gradients(loop, outputs) if _distributed.has_peers else None
         unhook = None
@@ -93,5 +122,7 @@ def _backward(original: Function) -> Function:
                 if finish:
                     finish()
                 loop.leave()
+            if weights:
+                _own_updates.watch(loop, weights)
 
     return call

@@ -8,7 +8,7 @@ from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import NO_BATCH, Function, Loop, Notes, local
 
 if TYPE_CHECKING:
-    from stepscope_instrumentation.torch._loaders import Pass
+    from stepscope_instrumentation.torch._epochs import Pass
 
 
 class Prefetchers:

@@ -5,26 +5,35 @@ import threading
 from collections.abc import Callable
 from multiprocessing.util import Finalize
 from types import FrameType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Assignment, Function, Loader, runtime
+from stepscope.instrumentation._internal import Assignment, Function, Loader, Notes, runtime
 from stepscope_instrumentation.torch._frames import bookkeeping
+
+if TYPE_CHECKING:
+    from stepscope_instrumentation.torch._epochs import Pass
 
 _ATTRIBUTE = "_worker_init_fn"
 
 
-class _Starting(threading.local):
-    loader: Loader | None = None  # whose workers this thread is starting
+class _Opening(threading.local):
+    """The pass that this thread is opening."""
+
+    source: Any = None
+    begun: "Pass | None" = None
+
+    def __init__(self) -> None:
+        self.loaders: Notes[Loader] = Notes()  # by iterator
 
 
-starting = _Starting()
+opening = _Opening()
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    path = "utils.data.dataloader._MultiProcessingDataLoaderIter"
+    path = "utils.data.dataloader._BaseDataLoaderIter"
     if iterator_type := patches.find(torch, path, "a worker's time"):
         bookkeeping(_get_start, _set_start)
         patches.put(iterator_type, _ATTRIBUTE, property(_get_start, _set_start))
@@ -36,7 +45,9 @@ def _get_start(iterator: Any) -> Any:
         raise AttributeError(_ATTRIBUTE)
     users = vars(iterator)[_ATTRIBUTE]
     # It is read earlier too, to be wrapped and kept.
-    loader = starting.loader if "_workers" in vars(iterator) else None
+    own = vars(iterator)
+    is_starting = "_workers" in own and len(own["_workers"]) < own.get("_num_workers", 0)
+    loader = opening.loaders.get(iterator) if is_starting else None
     assignment = guarded(runtime().loops.loaders.assignment_for)(loader) if loader else None
     return WorkerStart(assignment, users) if assignment else users
 
@@ -57,7 +68,7 @@ class WorkerStart(NamedTuple):
 
 @guarded
 def _measure_worker(assignment: Assignment, number: int, worker_loop: FrameType) -> None:
-    starting.loader = None  # a forked worker's copy
+    opening.source = opening.begun = None  # a forked worker's copy
     worker = runtime().become_worker(assignment, number, worker_loop)
     Finalize(None, worker.finish, exitpriority=0)
 

@@ -12,6 +12,7 @@ class TransformersInstrumentor(FrameworkInstrumentor):
     # The package loads its parts on first use, and so each is patched only then.
     hooks: ClassVar = {
         "transformers.trainer": f"{__name__}._trainer",
+        "transformers.generation.utils": f"{__name__}._generation",
         "transformers.modeling_utils": f"{__name__}._saving",
         "transformers.tokenization_utils_base": f"{__name__}._saving",
     }

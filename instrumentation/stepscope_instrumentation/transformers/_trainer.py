@@ -3,9 +3,10 @@
 from types import ModuleType
 from typing import Any
 
-from stepscope.instrumentation import EVALUATION, FORWARD, OPTIMIZER, Patches, guarded, timed
+from stepscope.instrumentation import FORWARD, OPTIMIZER, Patches, guarded, timed
 from stepscope.instrumentation._internal import (
     MARKED,
+    SCORING,
     Activity,
     Authority,
     Function,
@@ -36,9 +37,9 @@ def install(trainer: ModuleType, patches: Patches) -> None:
     for method, activity, part in (
         ("get_batch_samples", _FETCH, "the Trainer's wait for data"),
         ("training_step", FORWARD, "the whole of training_step"),
-        ("evaluate", EVALUATION, _EVALUATION),
-        ("evaluation_loop", EVALUATION, _EVALUATION),  # for a subclass with its own `evaluate`
-        ("predict", EVALUATION, _EVALUATION),
+        ("evaluate", SCORING, _EVALUATION),
+        ("evaluation_loop", SCORING, _EVALUATION),  # for a subclass with its own `evaluate`
+        ("predict", SCORING, _EVALUATION),
         ("_save_checkpoint", _SAVING, _CHECKPOINTS),
         ("save_model", _SAVING, _CHECKPOINTS),
     ):

@@ -4,6 +4,7 @@ import glob
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import click
@@ -19,9 +20,12 @@ from stepscope_exporters._layout import run_folder
 
 _BOOTSTRAP = Path(__file__).parents[1] / "_bootstrap"
 _NO_REPORT = (
-    "no report, because the job recorded no training step and no metric. If it did train, either "
-    "its loop was not recognised (put each step in `with stepscope.step():`), or its Python has no "
-    "stepscope installed or was started with -I or -E."
+    "no report, because the job recorded no training step and no metric. {seen} To measure its "
+    "loop, put the body in `with stepscope.step():`."
+)
+_NOTHING_SEEN = (
+    "No call of a framework was seen, which also happens if the job's Python has no stepscope "
+    "installed or was started with -I or -E."
 )
 
 
@@ -42,10 +46,23 @@ def command(words: tuple[str, ...]) -> int:
         settings.RUN.variable: identity.run(),
         "PYTHONPATH": os.pathsep.join(paths),
     }
-    status = job.run(_resolve(*words), environment)
+    status, seen = _run(_resolve(*words), environment)
     if identity.rank_and_size()[0] == 0:  # a scheduler may start this command once a rank
-        _print_verdict(folder, earlier, status)
+        _print_verdict(folder, earlier, status, seen)
     return job.pass_on(status)
+
+
+def _run(words: list[str], environment: dict[str, str]) -> tuple[int, str]:
+    """The job's status and, if it made no step, what it says that it did."""
+    try:
+        handle, path = tempfile.mkstemp(prefix="stepscope-")
+    except OSError:  # the job must run, even with nowhere to write
+        return job.run(words, environment), ""
+    try:
+        with open(handle, encoding="utf-8") as file:
+            return job.run(words, {**environment, settings.SEEN_FILE: path}), file.read()
+    finally:
+        Path(path).unlink(missing_ok=True)
 
 
 def _recordings(folder: Path) -> set[str]:
@@ -63,7 +80,7 @@ def _resolve(program: str, *arguments: str) -> list[str]:
 
 
 @guarded
-def _print_verdict(folder: Path, earlier: set[str], status: int) -> None:
+def _print_verdict(folder: Path, earlier: set[str], status: int, seen: str) -> None:
     """Whatever happens here, the exit status stays the job's."""
     from stepscope._cli import terminal
     from stepscope._readers.store import read_run
@@ -71,7 +88,7 @@ def _print_verdict(folder: Path, earlier: set[str], status: int) -> None:
     from stepscope.advisor._rules import advise
 
     if not _recordings(folder) - earlier:
-        say(_why_no_report(folder, status))
+        say(_why_no_report(folder, status, seen))
         return
     try:
         run = read_run(folder, terminal.with_progress)
@@ -80,13 +97,15 @@ def _print_verdict(folder: Path, earlier: set[str], status: int) -> None:
         return
     click.echo(err=True)
     terminal.show(text.render(run, advise(run)), stderr=True)
+    if seen and not run.typical.steps:
+        say(seen)
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
     if status and run.state == names.FINISHED:
         say(f"the job exited with status {status}.")
 
 
-def _why_no_report(folder: Path, status: int) -> str:
+def _why_no_report(folder: Path, status: int, seen: str) -> str:
     if settings.SDK_DISABLED.get():
         return f"no report, because {settings.SDK_DISABLED.variable} is set."
     existing = next(parent for parent in folder.parents if os.path.exists(parent))
@@ -94,4 +113,4 @@ def _why_no_report(folder: Path, status: int) -> str:
         return f"no report, because {folder.parent} cannot be written."
     if status:
         return "no report, because the job failed before it had recorded a training step."
-    return _NO_REPORT
+    return _NO_REPORT.format(seen=seen or _NOTHING_SEEN)

@@ -9,25 +9,33 @@ from types import BuiltinFunctionType, CodeType, ModuleType
 
 from stepscope._diagnostics.stacks import Frame
 
-_CALLS = ("CALL", "PRECALL")
 _PREFIXES = ("PUSH_NULL", "EXTENDED_ARG")
 
 
 @functools.lru_cache(maxsize=256)
 def loops(code: CodeType) -> list[tuple[int, int]]:
     """The first and the last offset of each."""
-    return [(jump.argval, jump.offset) for jump in _instructions(code) if _goes_round(jump)]
+    return [(jump.argval, jump.offset) for jump in instructions(code) if goes_round(jump)]
 
 
 def is_interpreting(frame: Frame) -> bool:
     """True only where no native call can be under way: at a function's start or a loop's end."""
-    instruction = _instructions(frame.code)[_index(frame)]
-    return instruction.opname == "RESUME" or frame.offset <= 0 or _goes_round(instruction)
+    instruction = instructions(frame.code)[index_at(frame.code, frame.offset)]
+    return instruction.opname == "RESUME" or frame.offset <= 0 or goes_round(instruction)
+
+
+def takes_lock(frame: Frame) -> bool:
+    """Whether the innermost frame stands at a `with` or an `acquire()` that is written in C."""
+    listed, index = instructions(frame.code), index_at(frame.code, frame.offset)
+    if not is_call(frame.code, index):
+        return listed[index].opname in ("BEFORE_WITH", "SETUP_WITH")
+    call = listed[expression_start(frame.code, index) : index]
+    return any(part.argval == "acquire" or part.argrepr == "__enter__" for part in call)
 
 
 def called_package(frame: Frame) -> str:
     """That of a call such as `np.dot(a, b)` or `sleep(1)`; empty if no global name tells."""
-    name = _first_name(frame.code, _index(frame))
+    name = _first_name(frame.code, index_at(frame.code, frame.offset))
     value = getattr(sys.modules.get(frame.module), "__dict__", {}).get(name)
     if issubclass(type(value), ModuleType):
         module = ModuleType.__getattribute__(value, "__dict__").get("__name__")
@@ -41,32 +49,41 @@ def called_package(frame: Frame) -> str:
 @functools.lru_cache(maxsize=1024)
 def _first_name(code: CodeType, index: int) -> str:
     """Goes back from a call to where its expression begins, and gives the global name there."""
-    instructions = _instructions(code)
-    index += instructions[index].opname == "PRECALL"
-    if not instructions[index].opname.startswith(_CALLS):
+    if not is_call(code, index):
         return ""
-    produced = 0
-    for instruction in reversed(instructions[: index + 1]):
-        produced += dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-        if produced >= 1:
-            is_global = instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-            if instruction.opname in _PREFIXES:
-                instruction = instructions[instructions.index(instruction) + 1]
-                is_global = instruction.opname == "LOAD_NAME"
-            return str(instruction.argval) if is_global else ""
-    return ""
+    start = expression_start(code, index)
+    first, second = instructions(code)[start : start + 2]
+    if first.opname in _PREFIXES:
+        return str(second.argval) if second.opname == "LOAD_NAME" else ""
+    return str(first.argval) if first.opname in ("LOAD_GLOBAL", "LOAD_NAME") else ""
+
+
+def is_call(code: CodeType, index: int) -> bool:
+    return instructions(code)[index].opname.startswith("CALL")
+
+
+def expression_start(code: CodeType, last: int, values: int = 1) -> int:
+    """The index from which the instructions up to `last` leave that many values on the stack."""
+    listed = instructions(code)
+    for index in range(last, 0, -1):
+        values -= dis.stack_effect(listed[index].opcode, listed[index].arg, jump=False)
+        if values <= 0:
+            return index
+    return 0
 
 
 @functools.lru_cache(maxsize=256)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
+def instructions(code: CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
 
 
-def _index(frame: Frame) -> int:
-    after = bisect.bisect_right(_instructions(frame.code), frame.offset, key=lambda i: i.offset)
-    return max(after - 1, 0)
+def index_at(code: CodeType, offset: int) -> int:
+    """Of the instruction that runs there. On Python 3.11, one call may run from either of two."""
+    listed = instructions(code)
+    index = max(bisect.bisect_right(listed, offset, key=lambda i: i.offset) - 1, 0)
+    return index + (listed[index].opname == "PRECALL")
 
 
-def _goes_round(jump: dis.Instruction) -> bool:
+def goes_round(jump: dis.Instruction) -> bool:
     is_from_handler = "NO_INTERRUPT" in jump.opname
     return "JUMP" in jump.opname and not is_from_handler and jump.argval < jump.offset

@@ -1,6 +1,7 @@
 """Names the function to blame for a stack."""
 
 import functools
+import itertools
 import os
 import site
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Collection, Iterable
 from types import CodeType
 from typing import Any, NamedTuple
 
+from stepscope import _names as names
 from stepscope._diagnostics.stacks import Frame, Stack
 
 _OUR_PACKAGES = ("stepscope", "stepscope_instrumentation", "stepscope_exporters")
@@ -37,6 +39,7 @@ class Location(NamedTuple):
     caller: str = ""  # the user's function that called it, with file and line
     callee: str = ""  # the library function that it was in
     work: str = ""  # see `names.WORK`
+    part: str = ""  # see `names.PHASES_OF_PART`
 
     def labels(self) -> tuple[str, ...]:
         return self.function, self.file, str(self.line or ""), self.caller, self.callee
@@ -67,6 +70,20 @@ def of_stack(stack: Stack, loop: Collection[CodeType] = ()) -> Location:
     are named only when nothing else is, and then with the line that was running.
     """
     frames = [frame for frame in stack if is_worth_naming(frame)]
+    if samplers := _samplers(frames):
+        chosen = next((frame for frame in samplers if is_users(frame.code)), samplers[0])
+        return _defined_at(chosen)._replace(part=names.SAMPLER)
+    return _blamed(frames, loop)
+
+
+def of_environment(stack: Stack) -> Location | None:
+    """A library's environment, inside its wrappers, unless it has called the user's code."""
+    library = itertools.takewhile(lambda frame: not is_users(frame.code), stack)
+    step = next((frame for frame in library if frame.code.co_name in ("step", "reset")), None)
+    return _defined_at(step) if step else None
+
+
+def _blamed(frames: Stack, loop: Collection[CodeType]) -> Location:
     depth = next((n for n, frame in enumerate(frames) if is_users(frame.code)), len(frames))
     library, users = frames[:depth], [frame for frame in frames[depth:] if is_users(frame.code)]
     inner = users[0] if users else None
@@ -74,7 +91,8 @@ def of_stack(stack: Stack, loop: Collection[CodeType] = ()) -> Location:
     if inner is None or inner.code in loop:
         if inner is None or (transform and _fetching(library)):
             chosen = transform or next((f for f in library if f.code not in loop), None)
-            return _defined_at(chosen) if chosen else Location("")
+            work = names.LIBRARY if transform else ""
+            return _defined_at(chosen)._replace(work=work) if chosen else Location("")
         called = [frame for frame in reversed(library) if frame.code not in loop]
         if hooks := [frame for frame in called if frame.code.co_name.startswith(_CALLBACK_METHODS)]:
             return _defined_at(hooks[-1])._replace(callee=_full_name(hooks[-1]))
@@ -187,12 +205,22 @@ def _is_users_own(frame: Frame) -> bool:
     return is_users(frame.code) and is_worth_naming(frame)
 
 
+def _samplers(frames: Stack) -> Stack:
+    """The frames that draw a loader's order, innermost first, without those that only batch it."""
+    drawing = [f for f in frames if f.code.co_name == "__iter__" and "Sampler" in _name(f)]
+    if depth := next((n for n, f in enumerate(frames) if f.code.co_name == "_next_index"), 0):
+        return [f for f in frames[:depth] if f in drawing or is_users(f.code)] or frames[:1]
+    return drawing
+
+
 def _fetching(frames: Stack) -> bool:
     return any(frame.code.co_name in _DATASET_METHODS for frame in frames)
 
 
 def _library_transform(frames: Stack, loop: Collection[CodeType]) -> Frame | None:
     candidates = [frame for frame in frames if frame.code not in loop]
+    if collators := [frame for frame in candidates if _is_chosen_collator(frame)]:
+        return collators[-1]
     for wanted in (_TRANSFORM_METHODS, _DATASET_METHODS[:2]):
         for frame in candidates:
             if frame.code.co_name in wanted:
@@ -206,7 +234,15 @@ def _library_transform(frames: Stack, loop: Collection[CodeType]) -> Frame | Non
         frame.module.startswith("torch.utils.data._utils.fetch") for frame in candidates
     ):
         return streams[-1]
-    return next((frame for frame in reversed(candidates) if "collate" in frame.code.co_name), None)
+    return None
+
+
+def _is_chosen_collator(frame: Frame) -> bool:
+    """Not a trainer's wrapper around it, nor a base class."""
+    name = _name(frame)
+    return (
+        "collat" in name.lower() and "Mixin" not in name and not frame.module.startswith(_TRAINERS)
+    )
 
 
 def _defined_at(frame: Frame) -> Location:

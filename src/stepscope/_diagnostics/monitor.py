@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
-from stepscope._diagnostics import control_flow, locations, stacks, work
+from stepscope._diagnostics import control_flow, locations, parts, stacks, work
 from stepscope._diagnostics.losses import Losses
 from stepscope._diagnostics.resources import Resources
 from stepscope._diagnostics.sampler import Moment, StackSampler
@@ -65,6 +65,9 @@ class Monitor:
     def locate(self, loop: Loop) -> None:
         """Call it on the loop's own thread, from inside the loop."""
         loop.call_stack = stacks.from_frame(sys._getframe(1))
+
+    def note_model_call(self, loop: Loop) -> None:
+        loop.model_calls = parts.with_call(loop.model_calls, stacks.from_frame(sys._getframe(1)))
 
     @guarded
     def before_switch(self, loop: Loop) -> None:
@@ -159,6 +162,7 @@ class Monitor:
     def _tend(self, loop: Loop, now: float) -> None:
         loop.aggregate(then=StepDetector.release_evaluation)
         loop.steps_until_batch = 0  # so that the next step says where its loop is
+        loop.calls_to_note = max(loop.calls_to_note, 2)
         if not loop.thread.is_alive():
             loop.end()
             with self._runtime.lock:
@@ -178,7 +182,9 @@ class Monitor:
             if any(frame.module == probes.__name__ for frame in stack):  # which is timed
                 continue
             kind = work.of_stack(stack, loop.call_stack, in_python)
-            location = self._locator.locate(stack, loop.call_stack)._replace(work=kind)
+            location = self._locator.locate(stack, loop.call_stack)
+            location = parts.refine(location, stack, loop.model_calls, loop.updates_by_hand)
+            location = location._replace(work=location.work or kind)
             with runtime.lock:
                 # The collector's time is not that of whatever allocated last.
                 paused = (

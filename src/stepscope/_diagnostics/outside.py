@@ -56,8 +56,10 @@ class Outside:
 
     def record(self, born_at: float, is_ending: bool) -> None:
         """Call it under the lock."""
-        coverage, now = self._runtime.loops.coverage, self._runtime.clock()
-        if not coverage.seconds:
+        loops, now = self._runtime.loops, self._runtime.clock()
+        if is_ending and not loops.coverage.seconds:  # until then, training could have followed
+            loops.coverage = loops.inference_coverage
+        if not (coverage := loops.coverage).seconds:
             return
         if not self._has_begun:
             self._has_begun, self._accounted_until = True, coverage.first
@@ -109,7 +111,7 @@ class Outside:
         idle_since = last = time.perf_counter()
         while not stop.wait(pause):
             before, last = last, time.perf_counter()
-            loops = list(self._runtime.loops.monitored)
+            loops = [loop for loop in list(self._runtime.loops.monitored) if not loop.inference]
             if any(loop.is_running and loop.detector.looping for loop in loops):
                 idle_since, pause = last, _PAUSE_IN_LOOP
             else:

@@ -47,6 +47,12 @@ def from_frame(frame: FrameType | None) -> Stack:
     return _walk([[frame]])[0]
 
 
+def from_top_level(stack: Stack) -> Stack:
+    """Outermost first, from the script or the cell: a notebook's own loop never ends."""
+    top = next((n for n, frame in enumerate(stack) if frame.code.co_name == "<module>"), len(stack))
+    return stack[top::-1]
+
+
 def _walk(
     innermost: Sequence[Iterable[FrameType | None]], first: Iterable[object] = ()
 ) -> list[Stack]:

@@ -49,6 +49,8 @@ class StallDetector:
 
     def check(self, now: float) -> None:
         progress_at = max(self._loop.position().since, self._last_work(now))
+        if self._loop.inference and not self._loop.position().inside:
+            progress_at = now  # a server or a prompt may wait for its next request for ever
         if progress_at > self._progress_at:
             if self._stall:
                 self._end(self._stall, progress_at)
@@ -106,9 +108,9 @@ class StallDetector:
         attributes |= {names.FUNCTION: location.function, **runtime.identity.attributes()}
         attributes |= dict(metrics.labels)
         runtime.send(SpanRecord(names.STALL_SPAN, since, now, attributes, "stall"))
-        stall = _Stall(
-            since, since, metrics, (activity.phase, *location.labels(), "true" * waiting)
-        )
+        work = location.work if location.work == names.INHERITED_LOCK else ""
+        labels = activity.phase, *location.labels(), "true" * waiting, work
+        stall = _Stall(since, since, metrics, labels)
         stall.count(now)
         runtime.flush_soon()
         return stall

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from stepscope import _names as names
-from stepscope._diagnostics import locations, stacks
+from stepscope._diagnostics import bytecode, locations, stacks
 from stepscope._diagnostics.cpu_time import seconds_wanting_core
 from stepscope._diagnostics.sampler import ROUND_SECONDS, Moment, StackSampler
 from stepscope._export.worker_channel import Outbox
@@ -25,6 +25,7 @@ _MEMORY_COST_SHARE = 0.01  # reading private memory walks the page tables
 _GROWING_COST_SHARE = 0.04
 _GROWING_BYTES = 4 << 20  # between two readings
 _MAX_NAMED_WORKERS = 32
+_OWN_THREADS = ("stepscope", "QueueFeederThread")
 
 
 class Worker:
@@ -43,7 +44,9 @@ class Worker:
         self._functions = FunctionTable(runtime.metrics, "worker")
         self._thread_id = threading.get_ident()
         # A forked worker's stack still holds the frames of the parent's training loop.
-        self._inherited_depth = len(stacks.from_frame(loop))
+        inherited = stacks.from_frame(loop)
+        self._inherited_depth = len(inherited)
+        self._is_forked = any(frame.module.endswith(".popen_fork") for frame in inherited)
         self._part = names.STARTING
         self._since: float | None = None
         self._core_seconds = self._busy_seconds = self._memory_due = self._private = 0.0
@@ -91,10 +94,10 @@ class Worker:
         busy, self._busy_seconds = self._busy_seconds + now - (since or now), 0.0
         if since and now - since > ROUND_SECONDS:
             stack = self._own(stacks.of_thread(self._thread_id))
-            name = f"{self._name} of {self._loader.name}"
-            self._outbox.note(
-                (name, now - since, locations.of_stack(stack), locations.describe(stack))
-            )
+            name, location = f"{self._name} of {self._loader.name}", locations.of_stack(stack)
+            if self._is_forked and stack and _waits_for_nobody(stack[0]):
+                location = location._replace(work=names.INHERITED_LOCK)
+            self._outbox.note((name, now - since, location, locations.describe(stack)))
         if busy and now > self._memory_due and self._part == names.BATCHES:
             self._read_memory()
         self._outbox.send()
@@ -122,3 +125,10 @@ class Worker:
 
     def _own(self, stack: stacks.Stack) -> stacks.Stack:
         return stack[: -self._inherited_depth]
+
+
+def _waits_for_nobody(innermost: stacks.Frame) -> bool:
+    """For a lock of this process, which has no thread that could release it."""
+    is_shared = innermost.module.startswith(("multiprocessing.", "filelock"))
+    helpers = [t for t in threading.enumerate() if not t.name.startswith(_OWN_THREADS)]
+    return bytecode.takes_lock(innermost) and not is_shared and len(helpers) <= 1

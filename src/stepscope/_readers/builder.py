@@ -76,7 +76,8 @@ class RunBuilder:
     def build(self) -> Run:
         ranks = {number: totals.by_loop() for number, totals in sorted(self._totals.items())}
         seen = {n for loops in ranks.values() for n, own in loops.items() if own.shows_a_loop()}
-        listed = [loop for loop in LOOPS if loop in seen]
+        # Inference is a loop only in a run that does not train.
+        listed = [loop for loop in LOOPS if loop in seen] or [loop for loop in seen if loop]
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
         return Run(

@@ -1,12 +1,13 @@
 """Gives one rank's totals their meaning."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from stepscope import _names as names
-from stepscope._names import Definition
 from stepscope._readers.history import History
 from stepscope._readers.model import build_model
+from stepscope._readers.parts import with_true_phases
 from stepscope._readers.totals import Totals, code_of
 from stepscope._run import (
     Cpu,
@@ -17,6 +18,7 @@ from stepscope._run import (
     Loop,
     Rank,
     Recompilation,
+    Seconds,
     ShortCalls,
     Stage,
     Stall,
@@ -30,18 +32,18 @@ def with_loops(process: Rank, loops: tuple[Rank, ...], totals: Totals) -> Rank:
     seconds = [loop.seconds for loop in loops]
     scale = max(sum(seconds) - totals.sum(names.OVERLAP_TIME), *seconds) / (sum(seconds) or 1)
 
-    def scaled(metric: Definition) -> dict[str, float]:
-        found = totals.by(metric, names.PHASE)
+    def scaled(parts: Iterable[Seconds]) -> Seconds:
+        found = sum(map(Counter, parts), Counter[str]())
         return {phase: found[phase] * scale for phase in names.PHASES if found.get(phase)}
 
     return replace(
         process,
         steps=sum(loop.steps for loop in loops),
         samples=sum(loop.samples for loop in loops),
-        phases=scaled(names.PHASE_TIME),
+        phases=scaled(loop.phases for loop in loops),
         warmup_steps=sum(loop.warmup_steps for loop in loops),
-        warmup=scaled(names.WARMUP_TIME),
-        communication=scaled(names.COMMUNICATION_TIME),
+        warmup=scaled(loop.warmup for loop in loops),
+        communication=scaled(loop.communication for loop in loops),
         loops=loops,
     )
 
@@ -52,9 +54,10 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
     host_cpu = totals.by(names.HOST_CPU, names.CPU_MODE)
     out_of_memory = totals.first(names.OUT_OF_MEMORY_STEP)
     durations: Histogram = totals.first(names.STEP_DURATION, default=Histogram())
-    return Rank(
+    timed = Rank(
         number=number,
-        loop=loop,
+        loop=1 if loop == names.INFERENCE else loop,
+        is_inference=loop == names.INFERENCE,
         host=totals.first(names.HOST, default=""),
         state=totals.first(names.STATE, default=""),
         steps=round(totals.sum(names.STEPS) or durations.total),
@@ -86,10 +89,7 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
             ShortCalls(code_of(labels), calls, totals.sum(names.SHORT_CALL_TIME, *labels.items()))
             for labels, calls in totals.of(names.SHORT_CALLS)
         ),
-        stalls=tuple(
-            Stall(labels.get(names.PHASE, ""), code_of(labels), seconds, names.WAITING in labels)
-            for labels, seconds in totals.of(names.STALL_TIME)
-        ),
+        stalls=tuple(_stall(*series) for series in totals.of(names.STALL_TIME)),
         stalled_for=totals.sum(names.STALL_AGE),
         cpu=Cpu(
             cores=totals.sum(names.CPU_LIMIT),
@@ -106,6 +106,12 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
             out_of_memory_step=out_of_memory and round(out_of_memory),
         ),
     )
+    return with_true_phases(timed)
+
+
+def _stall(labels: dict[str, str], seconds: float) -> Stall:
+    phase, has_lock = labels.get(names.PHASE, ""), labels.get(names.WORK) == names.INHERITED_LOCK
+    return Stall(phase, code_of(labels), seconds, names.WAITING in labels, has_lock)
 
 
 def _utilization(windows: tuple[Window, ...]) -> float | None:
@@ -132,8 +138,14 @@ def _loader(totals: Totals, name: str) -> Loader:
         metrics = (names.LOADER_WORK, names.LOADER_CPU, names.LOADER_BATCHES)
         return Work(*(totals.sum(metric, this, (names.PART, part)) for metric in metrics))
 
+    sampled = [
+        pair for pair in totals.of(names.FUNCTION_TIME, this) if names.PROCESS not in pair[0]
+    ]
+    in_sampler = sum(s for labels, s in sampled if labels.get(names.PART) == names.SAMPLER)
     return Loader(
         name=name,
+        maker=totals.first(names.LOADER_INFO, this, default=""),
+        sampler_share=in_sampler / (sum(seconds for _, seconds in sampled) or 1.0),
         settings=totals.by(names.LOADER_SETTING, names.SETTING, this),
         wait=totals.sum(names.LOADER_WAIT, this, (names.PHASE, names.DATA)),
         evaluation_wait=totals.sum(names.LOADER_WAIT, this, (names.PHASE, names.EVALUATION)),

@@ -13,7 +13,7 @@ from stepscope._run import Code, Histogram, Loop
 Labels = tuple[tuple[str, str], ...]
 
 LOOPS: tuple[Loop, ...] = (*range(1, names.MAX_LOOPS + 1), names.LATER_LOOPS)
-_LOOP_OF_LABEL = {str(loop): loop for loop in LOOPS}
+_LOOP_OF_LABEL = {str(loop): loop for loop in (*LOOPS, names.INFERENCE)}
 _TYPES = {"histogram": Histogram, "text": str}
 
 

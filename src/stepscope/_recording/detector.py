@@ -1,7 +1,7 @@
 """Turns one thread's events into steps that tile its training loop."""
 
 import copy
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 from stepscope import _names as names
@@ -21,7 +21,6 @@ _LEAST_REPEATS = 4  # for which learning a pattern pays
 _STEPS_BETWEEN_ATTEMPTS = 16
 
 _PLAIN, _OPEN, _FETCH, _TRAIN, _INFER, _UPDATE, _WAIT = Role
-_DETECTED = Mark(Authority.DETECTION)
 _NO_STEP = Mark(Authority.DETECTION, count=0)
 
 
@@ -35,6 +34,8 @@ class StepDetector:
         self.last_event_at = 0.0
         self.looping = False  # a step has ended since the loop began
         self.has_steps = False  # if only a pending one; its owner may clear this
+        self.seen: Counter[Activity] = Counter()  # until the first step, to say why there is none
+        self._is_set_up = False
         self._batches: list[Steps] = []
         self._closed: list[tuple[Segment, Mark]] = []  # after those
         self._unread, self._position = Columns([], [], []), 0
@@ -139,7 +140,7 @@ class StepDetector:
         """Give the events to a copy. If they make one step and change nothing, they always will."""
         twin, length = copy.copy(self), len(step.kinds)
         twin.fetches, twin.stack_samples, twin._closed, twin._open = deque(), deque(), [], []
-        twin._evaluation = self._evaluation.copy()
+        twin._evaluation, twin.seen = self._evaluation.copy(), Counter()
         twin._pending = {key: Segment(-1, IDLE, was.site) for key, was in self._pending.items()}
         twin._begin(0)
         for at, (kind, detail) in enumerate(zip(step.kinds, step.details, strict=True), 1):
@@ -186,7 +187,11 @@ class StepDetector:
 
     def _enter(self, segment: Segment, activity: Activity, at: float, detail: Any) -> None:
         outer, role = self.activity, activity.role
-        if outer.opaque and not activity.shows_through:
+        if not self.has_trained:
+            self.seen[activity] += 1
+        if activity is events.SCORING and not self._is_set_up:
+            activity = outer
+        elif outer.opaque and not activity.shows_through:
             activity, role = _within(outer, activity)
         if role is _TRAIN:
             if not self._has_gradient:
@@ -279,10 +284,11 @@ class StepDetector:
                 self._in_marked_step = self._has_gradient = True
         elif signal is Signal.END_STEP:
             self._end_marked_step(segment, at, detail)
-        elif signal is Signal.END_LOOP or not (
-            self.looping or self._pending or self._in_marked_step
-        ):
-            self._end_loop(segment, at)
+        else:
+            self._is_set_up |= signal is Signal.SET_UP
+            is_under_way = self.looping or self._pending or self._in_marked_step
+            if signal is Signal.END_LOOP or not is_under_way:
+                self._end_loop(segment, at)
 
     def _yield_to(self, authority: Authority) -> bool:
         if authority > self.authority:
@@ -308,7 +314,7 @@ class StepDetector:
             step, *later = [self._pending.pop(key) for key in list(self._pending)[:count]]
             for update in later:
                 step.extend(update)
-            self._close(step, _DETECTED)
+            self._close(step, events.DETECTED)
 
     def _close(self, segment: Segment, mark: Mark) -> None:
         self._closed.append((segment, mark))

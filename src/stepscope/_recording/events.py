@@ -56,6 +56,8 @@ class Mark(NamedTuple):
     samples: int | None = None  # else those fetched
 
 
+DETECTED = Mark(Authority.DETECTION)
+
 # An event is a kind, a time and a detail. The kind None leaves the innermost open activity.
 Kind = Activity | Signal | None
 Fetch = tuple[str, float, float, int]  # a loader's name, start and end in seconds, bytes
@@ -72,6 +74,7 @@ COMPUTE = Activity(names.COMPUTE)
 COMPILE = Activity(names.COMPILE, opaque=True, shows_through=True)
 CHECKPOINT = Activity(names.CHECKPOINT, opaque=True)
 EVALUATION = Activity(names.EVALUATION, opaque=True)
+SCORING = Activity(names.EVALUATION, opaque=True)  # a trainer's; all there is, if it never trains
 COMMUNICATION = Activity(names.OTHER, Role.WAIT, shows_through=True)
 
 _OPAQUE = (names.DATA, names.BACKWARD, names.COMPILE, *names.PAUSES)

@@ -16,6 +16,7 @@ _MIN_SECONDS = 0.025
 _MAX_CANDIDATES = 512
 _ELSEWHERE = ("",) * 5
 _WITH_WORK = (*names.MODEL_PHASES, names.EVALUATION, names.OTHER)
+_IN_ANY_PHASE = (names.COLLECTOR, names.LIBRARY)
 
 
 class FunctionTable:
@@ -34,14 +35,18 @@ class FunctionTable:
     def add_samples(self, sampled: Sampled) -> None:
         for (activity, location), seconds in sampled.items():
             if location and activity.role is not Role.WAIT:
-                self.add(activity.phase, location, seconds, activity.loader)
+                plays_part = activity.phase in names.PHASES_OF_PART.get(location.part, ())
+                # A loader's own time is known, and needs no guess.
+                plays_part &= bool(activity.loader) == (location.part == names.SAMPLER)
+                part = location.part if plays_part else ""
+                self.add(activity.phase, location, seconds, activity.loader, part)
 
     def add(
         self, phase: str, location: "Location", seconds: float, loader: str, part: str = ""
     ) -> None:
         """Until then its time goes to a series with no function, so that shares stay true."""
         code = location.labels()
-        work = location.work if phase in _WITH_WORK or location.work == names.COLLECTOR else ""
+        work = location.work if phase in _WITH_WORK or location.work in _IN_ANY_PHASE else ""
         labels = (phase, *code, loader, part)
         self._total += seconds
         if phase in names.MODEL_PHASES and work not in names.ARITHMETIC:

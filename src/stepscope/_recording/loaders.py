@@ -26,6 +26,7 @@ class Loader:
         self.name = name
         self.metrics = metrics  # of the loop that it works for
         self.settings: dict[str, float] = {}
+        self.maker = ""  # the library whose settings make it
         self.owners: Notes[bool] = Notes()
         self.fetch = Activity(names.DATA, Role.FETCH, name, names.BATCHES, opaque=True)
         self.open = Activity(names.DATA, Role.OPEN, name, names.BATCHES, opaque=True)
@@ -37,6 +38,8 @@ class Loader:
         self.settings = settings
         for setting, value in settings.items():
             self.metrics.gauge(names.LOADER_SETTING, self.name, setting).set(value)
+        if self.maker:
+            self.metrics.text(names.LOADER_INFO, self.name).set(self.maker)
 
     def count_batch(self, part: str, seconds: float, on_core: float) -> None:
         counter = self.metrics.counter
@@ -85,7 +88,7 @@ class Loaders:
                     name = "other loaders"
                 loader = loaders.setdefault(name, Loader(name, metrics))
                 loader.owners.set(owner, True)
-                loader.settings = {}
+                loader.settings, loader.maker = {}, ""
             loader.metrics = metrics
             return loader
 

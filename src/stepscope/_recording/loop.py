@@ -4,15 +4,16 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stepscope import _names as names
 from stepscope._export.record import SpanRecord
 from stepscope._metrics.own import OwnMetrics
 from stepscope._recording import traces
 from stepscope._recording.detector import StepDetector
 from stepscope._recording.device import DeviceBuffer, DeviceClock
 from stepscope._recording.events import (
+    DETECTED,
     IDLE,
     NO_BATCH,
     Activity,
@@ -22,6 +23,7 @@ from stepscope._recording.events import (
     Signal,
     waiting_in,
 )
+from stepscope._recording.inference import Inference
 from stepscope._recording.operators import StepProfiler
 from stepscope._recording.probes import Prober
 from stepscope._recording.publisher import Publisher
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
 
 _MAX_BUFFERED = 3 * 4096
+_FIRST_CALLS = 8  # of models, whose places are noted when a loop starts
 _ONE_STEP = Mark(Authority.FRAMEWORK)
 
 
@@ -52,6 +55,13 @@ class Loop:
         self.detector = StepDetector()
         self.trials = Trials()
         self.call_stack: Stack = []  # where the thread stood when a step last ended
+        # The instructions, in each function, from which a model was called to work on a batch.
+        self.model_calls: dict[CodeType, frozenset[int]] = {}
+        self.calls_to_note = 0
+        # For a step whose end no hook sees. It is given the id of the model that runs next, if any.
+        self.has_ended: Callable[[int | None], bool] | None = None
+        self.updates_by_hand = False
+        self.inference = Inference(self) if self.thread is threading.main_thread() else None
         self.kept: deque[SpanRecord] = deque()  # scopes that wait for their step to end
         self.keeps_scopes = self.is_running = self.in_forward = False
         self.trains = False  # it has, or has set up to
@@ -107,6 +117,8 @@ class Loop:
 
     def begin_step(self, authority: Authority = Authority.FRAMEWORK) -> None:
         """Optional for frameworks: it keeps forward passes in a step from reading as evaluation."""
+        if self.inference:
+            self.end_inference()
         if not self.is_running:
             self.start()
         self._append((Signal.BEGIN_STEP, self._now(), authority))
@@ -116,6 +128,62 @@ class Loop:
         self.steps_until_batch -= mark.count
         if self.steps_until_batch <= 0:
             self._end_batch(mark.authority)
+
+    @guarded
+    def look_back(self, next_model: int | None = None) -> None:
+        """Call it before a fetch or a pass, if there is a `has_ended`."""
+        if self._end_unseen_step(next_model):
+            self.steps_until_batch -= 1
+            if self.steps_until_batch <= 0:
+                self._end_batch()
+
+    @guarded
+    def declare_inference(self) -> bool:
+        """For a framework's call that only runs a model. Returns whether its batches are steps."""
+        is_training = self.detector.has_trained or self.detector.has_steps or self.in_marked_step
+        is_under_way = self.inference and (self.inference.is_declared or self.inference.batches)
+        if is_training or is_under_way or self.thread is not threading.main_thread():
+            return False
+        self.inference = Inference(self, is_declared=True)
+        self._append((Signal.SET_UP, self._now(), None))
+        return True
+
+    def begin_inference(self, steps_until_start: int) -> Publisher | None:
+        """Call it under the lock. Returns the publisher that it leaves."""
+        left, self._publisher = self._publisher, self.runtime.loops.inference_publisher()
+        self.steps_until_batch = steps_until_start
+        return left
+
+    @guarded
+    def end_inference(self) -> None:
+        """If the thread goes on to train, its batches so far were part of its start."""
+        if (inference := self.inference) and inference.batches:
+            self.start_over(inference.displaced)
+        self.inference = self.has_ended = None
+
+    def start_over(self, publisher: Publisher | None = None) -> None:
+        """What follows is another loop, whatever it trains."""
+        if self.is_running:
+            self.end()
+        with self.runtime.lock:
+            self._take_events(impatient=True)
+            self.detector, self.trials, self._publisher = StepDetector(), Trials(), publisher
+        self.model_calls, self.has_ended = {}, None
+        self.steps_until_batch, self.updates_by_hand = 0, False
+
+    def begin_part(self) -> None:
+        """What follows is judged as if the thread had done nothing before."""
+        self.start_over()
+        self.inference = Inference(self)
+        with self.runtime.lock:
+            self.runtime.loops.begin_part()
+
+    @guarded
+    def note_model_call(self) -> None:
+        """Call it while there are `calls_to_note`, where a model is given its batch."""
+        self.calls_to_note = max(self.calls_to_note - 1, 0)
+        if monitor := self.runtime.monitor:
+            monitor.note_model_call(self)
 
     @guarded
     def backdate(self, activity: Activity, seconds: float) -> None:
@@ -134,6 +202,8 @@ class Loop:
     def setting_up(self) -> None:
         """What the thread did so far is no part of its first step."""
         self.runtime.prepare()
+        if self.inference and not self.inference.is_declared:
+            self.end_inference()
         self.trains = True
         self._append((Signal.SET_UP, self._now(), None))
 
@@ -143,6 +213,8 @@ class Loop:
         runtime = self.runtime
         if runtime.outbox:
             return
+        if not self.is_running:
+            self.calls_to_note = _FIRST_CALLS
         self.is_running = self.keeps_scopes = self.trains = True
         with runtime.lock:
             runtime.loops.monitored.add(self)
@@ -154,6 +226,8 @@ class Loop:
         self._profiler.before_step(self.publisher)
 
     def end(self) -> None:
+        self._end_unseen_step()
+        self.has_ended = None
         self._append((Signal.END_LOOP, self._now(), None))
         with self.runtime.lock:
             self.runtime.loops.share_pauses()
@@ -234,6 +308,8 @@ class Loop:
         )
 
     def catch_up(self) -> None:
+        if self.thread is threading.current_thread():
+            self._end_unseen_step()
         self.aggregate(then=StepDetector.close_all)
 
     @guarded
@@ -252,6 +328,8 @@ class Loop:
                 then(detector)
             if detector.has_closed and not (self._has_sinks or impatient):
                 return  # the first step's own thread is still opening them
+            if self.inference and self.inference.is_too_short:
+                return
             outgoing = [trace for steps in detector.take() for trace in self._publish(steps)]
             if runtime.started:
                 runtime.loops.fetches.publish(detector.fetches)
@@ -260,6 +338,16 @@ class Loop:
             if self._profiler.holds(outgoing := self._prober.pass_on(outgoing)):
                 return
         traces.send(runtime, outgoing)
+
+    @guarded
+    def _end_unseen_step(self, next_model: int | None = None) -> bool:
+        """With its last event, since the time of its true end is not known."""
+        with self.runtime.lock:
+            if not (self.has_ended and self.has_ended(next_model)):
+                return False
+            self.has_ended = None
+            self._append((Signal.END_STEP, self._last_event_at(), DETECTED))
+            return True
 
     def _last_event_at(self) -> float:
         events = self._events
@@ -280,11 +368,8 @@ class Loop:
         # What a batch leaves out between its steps is put at its end, which no loop can tell.
         start = max(steps.starts[0], self.counted_until)
         self.counted_until = start + sum(map(sum, steps.seconds.values()))
-        coverage = self.runtime.loops.coverage
-        if (overlap := coverage.add(start, self.counted_until)) > 0:
-            self.runtime.metrics.counter(names.OVERLAP_TIME).increase_by(overlap)
-        if any(mark.count for mark in steps.marks):
-            coverage.note_step()
+        has_step = any(mark.count for mark in steps.marks)
+        self.runtime.loops.cover(self.publisher, start, self.counted_until, has_step)
         return traces.gather(self.kept, steps, traced)
 
     def _may_switch(self) -> bool:

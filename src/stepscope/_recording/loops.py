@@ -1,5 +1,6 @@
 """All the loops of a process, and what they share."""
 
+import functools
 import operator
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,8 @@ class Loops:
     def forget(self) -> None:
         self.monitored: set[Loop] = set()  # those that have started, until their thread ends
         self.publishers: list[Publisher] = []
-        self.coverage = Coverage()
+        self._inference: Publisher | None = None
+        self.coverage, self.inference_coverage = Coverage(), Coverage()
         self.span_budget = SpanBudget()
 
     def create(self) -> Loop:
@@ -46,8 +48,34 @@ class Loops:
         if number <= names.MAX_LOOPS + 1:
             label = str(number) if number <= names.MAX_LOOPS else names.LATER_LOOPS
             metrics = metrics.for_loop(label) if number > 1 else metrics
-            self.publishers.append(Publisher(self, metrics, TracePolicy(self._runtime.identity)))
+            self.publishers.append(self._publisher(metrics))
         return self.publishers[-1]
+
+    def inference_publisher(self) -> Publisher:
+        """Call it under the lock."""
+        self._inference = self._inference or self._publisher(self._inference_metrics)
+        return self._inference
+
+    def begin_part(self) -> None:
+        """Call it under the lock. The next loop gets a warm-up, even if it shares its metrics."""
+        self._inference = None
+        if len(self.publishers) > names.MAX_LOOPS:
+            self.publishers[-1] = self._publisher(self.publishers[-1].metrics)
+
+    def cover(self, publisher: Publisher, start: float, end: float, has_step: bool) -> None:
+        """That loop has counted this time."""
+        coverage = self.inference_coverage if publisher.is_inference else self.coverage
+        if (overlap := coverage.add(start, end)) > 0:
+            self._runtime.metrics.counter(names.OVERLAP_TIME).increase_by(overlap)
+        if has_step:
+            coverage.note_step()
+
+    def _publisher(self, metrics: OwnMetrics) -> Publisher:
+        return Publisher(self, metrics, TracePolicy(self._runtime.identity))
+
+    @functools.cached_property
+    def _inference_metrics(self) -> OwnMetrics:
+        return self._runtime.metrics.for_loop(names.INFERENCE)
 
     def latest_metrics(self) -> OwnMetrics:
         return self.publishers[-1].metrics if self.publishers else self._runtime.metrics

@@ -37,6 +37,7 @@ class Publisher:
     def __init__(self, loops: "Loops", metrics: OwnMetrics, policy: TracePolicy) -> None:
         self.metrics = metrics
         self.policy = policy
+        self.is_inference = (names.LOOP, names.INFERENCE) in metrics.labels
         self.number = self.steps = 0
         self.phase_seconds: dict[str, float] = defaultdict(float)
         self._loops = loops

@@ -21,6 +21,7 @@ def as_dict(run: Run, findings: list[Finding]) -> dict[str, Any]:
         "schema": SCHEMA,
         "run": run.name,
         "state": run.state or None,
+        "inference": run.typical.is_inference,
         **_totals(run.typical),
         "wall": {"seconds": sum(wall.values()), **wall} if wall else None,
         **_inside(leading.typical, outside),

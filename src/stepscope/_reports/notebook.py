@@ -1,11 +1,13 @@
 """`stepscope.report()`: the current run so far."""
 
 import html
+from dataclasses import replace
 from typing import Any
 
+from stepscope._recording import unrecognised
 from stepscope._reports import data, text
 from stepscope._run import Run
-from stepscope._runtime.current import runtime
+from stepscope._runtime.current import local, runtime
 from stepscope.advisor._rules import advise
 
 
@@ -34,4 +36,9 @@ class Report:
 def report() -> Report:
     """The verdict on what this process has recorded so far."""
     runtime().catch_up()
-    return Report(runtime().live.current())
+    return Report(with_what_was_seen(runtime().live.current()))
+
+
+def with_what_was_seen(run: Run) -> Run:
+    seen = "" if run.typical.steps else unrecognised.what_was_seen(local.loop)
+    return replace(run, notes=(*run.notes, seen)) if seen else run

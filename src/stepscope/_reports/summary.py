@@ -62,6 +62,8 @@ def ending(run: Run) -> str:
 def headline(run: Run) -> str:
     rank = run.typical
     parts = [f"{count(rank.steps, 'step')} in {duration(rank.seconds)}"] if rank.steps else []
+    if rank.is_inference:
+        parts[0] = f"{count(rank.steps, 'step')} of inference in {duration(rank.seconds)}"
     if run.loops:
         parts.append(loop_count(run))
     elif rank.steps:

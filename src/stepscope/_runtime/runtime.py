@@ -3,7 +3,9 @@
 Importing this module imports nothing of OpenTelemetry.
 """
 
+import atexit
 import functools
+import os
 import sys
 import threading
 import time
@@ -19,6 +21,7 @@ from stepscope._export.record import SpanRecord
 from stepscope._imports import isolated
 from stepscope._metrics.own import OwnMetrics
 from stepscope._metrics.registry import REGISTRY, Labels, Registry, Stream
+from stepscope._recording import unrecognised
 from stepscope._recording.loops import Loops
 from stepscope._recording.scopes import leave_all_scopes
 from stepscope._runtime import current, descriptors, settings
@@ -74,7 +77,7 @@ class Runtime:
         self.outbox: Outbox | None = None  # in a loader's worker, which exports nothing itself
         self._hooks: ProcessHooks | None = None
         self._default_store: Path | None = None
-        self._is_prepared = False
+        self._is_prepared = self._leaves_word = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -128,6 +131,13 @@ class Runtime:
         """Being instrumented asks for a record, even where there is no other sink."""
         self._default_store = Path(settings.DEFAULT_DIR).absolute()
         self._open()
+
+    def expect_training(self, package: str) -> None:
+        """That framework has been imported."""
+        self.outside.watch(package)
+        if settings.SEEN_FILE in os.environ and not self._leaves_word:
+            self._leaves_word = True
+            atexit.register(lambda: unrecognised.leave_word(current.local.loop))
 
     def use_providers(self, tracer_provider: Any, meter_provider: Any) -> tuple[Any, Any]:
         """Prefer these to the global and the private providers; returns the pair they replace."""

@@ -121,6 +121,8 @@ class Signal:
 TRACES = Signal("traces")
 METRICS = Signal("metrics")
 DEFAULT_DIR = ".stepscope"
+# No setting: `stepscope run` names a file here, for a job with no step to say what it did.
+SEEN_FILE = "STEPSCOPE_SEEN_FILE"
 
 
 def check() -> None:
@@ -129,5 +131,5 @@ def check() -> None:
     for variable in list(os.environ):
         if variable in ours:
             ALL[variable].get()
-        elif variable.startswith("STEPSCOPE_"):
+        elif variable.startswith("STEPSCOPE_") and variable != SEEN_FILE:
             warn_once(variable, f"{variable} is not a setting. The settings: {', '.join(ours)}.")

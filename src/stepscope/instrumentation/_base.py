@@ -68,7 +68,7 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
                 install = importlib.import_module(hook).install if isinstance(hook, str) else hook
                 install(module, patches)
             if runtime().may_record():
-                runtime().outside.watch(module.__name__.partition(".")[0])
+                runtime().expect_training(module.__name__.partition(".")[0])
 
     def _is_supported(self) -> bool:
         for package, oldest in self.oldest_versions.items():

@@ -13,12 +13,14 @@ from stepscope._recording.events import (
     INFERENCE,
     MARKED,
     NO_BATCH,
+    SCORING,
     UPDATE,
     Activity,
     Authority,
     Mark,
     Role,
 )
+from stepscope._recording.inference import Inference
 from stepscope._recording.loaders import Assignment, Loader
 from stepscope._recording.loop import Loop
 from stepscope._recording.operators import Operator

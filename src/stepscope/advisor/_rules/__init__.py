@@ -8,7 +8,7 @@ from stepscope._run import Run
 from stepscope.advisor._rules.course import has_verdict, not_enough_steps, spike, warmup
 from stepscope.advisor._rules.evaluation import evaluation
 from stepscope.advisor._rules.failures import out_of_memory, stall
-from stepscope.advisor._rules.finding import Finding
+from stepscope.advisor._rules.finding import Finding, within_gain
 from stepscope.advisor._rules.fixed_costs import short_calls, small_batches
 from stepscope.advisor._rules.garbage import garbage_collection
 from stepscope.advisor._rules.host import checkpoint, cpu_saturated, host_overhead, recompilation
@@ -67,7 +67,7 @@ def advise(run: Run) -> list[Finding]:
     """The findings of all loops, most important first."""
     if not run.loops:
         rules = FOR_ANY_RUN + FOR_ENOUGH_STEPS * has_verdict(run)
-        found = [finding for rule in rules for finding in rule(run)]
+        found = [within_gain(finding) for rule in rules for finding in rule(run)]
         return sorted((f for f in found if not _is_echo(f, found)), key=_importance)
     # That a loop is too short is said here only once, and only if all are.
     told = None if any(map(has_verdict, run.loops)) else run.loops[-1]
@@ -79,7 +79,7 @@ def advise(run: Run) -> list[Finding]:
     ]
     if has_verdict(run) and all(f.id != "memory_growth" or f.severity == "info" for f in findings):
         findings += memory_growth_over_loops(run)
-    findings += (finding for rule in OF_THE_PROCESS for finding in rule(run))
+    findings += (within_gain(finding) for rule in OF_THE_PROCESS for finding in rule(run))
     return sorted(
         (f for f in findings if not _is_echo(f, [o for o in findings if o.loop is None])),
         key=_importance,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from stepscope import _names as names
 from stepscope._run import Code, FunctionTime
 from stepscope.advisor._rules import thresholds
 
@@ -16,6 +17,7 @@ class Blame:
     culprit: str | None = None
     share: float = 0.0  # the culprit's, of the samples
     breakdown: tuple[tuple[str, float], ...] = ()
+    is_librarys: bool = False  # the user chose the culprit, but cannot edit it
 
     @property
     def short_name(self) -> str:
@@ -26,8 +28,11 @@ class Blame:
 
 def blame(functions: Iterable[FunctionTime]) -> Blame:
     seconds: dict[Code, float] = defaultdict(float)
+    in_libraries = set()
     for function in functions:
         seconds[function.code] += function.seconds
+        if function.work == names.LIBRARY:
+            in_libraries.add(str(function.code))
     total = sum(seconds.values())
     if total < thresholds.MIN_SAMPLED_SECONDS:
         return Blame()
@@ -42,7 +47,7 @@ def blame(functions: Iterable[FunctionTime]) -> Blame:
     family = max(families.items(), key=lambda row: row[1], default=("", 0.0))
     name, share = rows[0] if rows and rows[0][1] >= family[1] / 2 else family
     return (
-        Blame(name, share, breakdown)
+        Blame(name, share, breakdown, name in in_libraries)
         if share >= thresholds.CULPRIT_SHARE
         else Blame(breakdown=breakdown)
     )

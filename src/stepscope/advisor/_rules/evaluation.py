@@ -7,13 +7,12 @@ from dataclasses import replace
 from stepscope import _names as names
 from stepscope._run import Loader, Rank, Run
 from stepscope._wording import count, duration
-from stepscope.advisor._rules import input_remedies as remedies
-from stepscope.advisor._rules import thresholds
+from stepscope.advisor._rules import input_remedies, thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.inputs import blame_loader
 from stepscope.advisor._rules.samples import not_arithmetic, scaled_samples, seconds_of
-from stepscope.advisor._rules.steady import steady_seconds, steady_total
+from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
 from stepscope.advisor._rules.workers import restart_seconds
 
 _MODEST_SHARE = 0.1  # of the training time
@@ -50,8 +49,8 @@ def evaluation(run: Run) -> Iterator[Finding]:
         named = (s for prefix, s in _SETTINGS.items() if any(c.startswith(prefix) for c in callees))
         setting = "".join(f" ({setting})" for setting in list(named)[:1])
         advice = (
-            f"Evaluate {fewer} times less often{setting}, or on fewer samples, in larger batches. "
-            "Early stopping and the choice of the best checkpoint then see less."
+            "Early stopping and the choice of the best checkpoint will see less. "
+            f"Evaluate {fewer} times less often{setting}, or on fewer samples, in larger batches."
         )
         found, saved = blame(sampled), seconds * (1 - 1 / fewer)
     else:
@@ -75,13 +74,7 @@ def _waits_for_data(rank: Rank) -> Iterator[Finding]:
     if wait < max(total * thresholds.WARNING_SHARE, thresholds.NOTABLE_SECONDS):
         return
     found = blame_loader(rank, loader, names.EVALUATION)
-    alone = _evaluating(rank, wait)
-    if "num_workers" not in loader.settings:
-        remedy = remedies.for_unknown_source(wait, found)
-    elif loader.workers:
-        remedy = remedies.with_workers(alone, loader, wait, found)
-    else:
-        remedy = remedies.without_workers(alone, loader, wait, found)
+    remedy = input_remedies.for_loader(_evaluating(rank, wait), loader, wait, found)
     yield Finding(
         "input_bound",
         severity_of(wait / total),
@@ -90,7 +83,7 @@ def _waits_for_data(rank: Rank) -> Iterator[Finding]:
         f"{wait / total:.0%} of the time. {remedy.evidence}".strip(),
         remedy.advice,
         seconds=wait,
-        speedup=remedy.saved and speedup_from(rank, remedy.saved),
+        speedup=speedup_from(rank, remedy.saved) if remedy.saved else None,
         culprit=found.culprit if remedy.blames_code else None,
         breakdown=found.breakdown if remedy.blames_code else (),
         action=remedy.action,

@@ -7,6 +7,19 @@ from stepscope._run import OUT_OF_MEMORY, Rank, Run, Stall
 from stepscope._wording import count, duration, size
 from stepscope.advisor._rules.finding import Finding
 
+_LOOK_THERE = (
+    "Look there for a lock, a read or a request with no time-out. The job's log and the `stall` "
+    "span have the whole stacks."
+)
+_INHERITED_LOCK = (
+    " This is a deadlock, not a slow read: a forked loader worker waits for a lock, and has no "
+    "other thread that could release it. It was probably forked while a thread held that lock."
+)
+_AVOID_FORK = (
+    'Start the workers with multiprocessing_context="spawn" or "forkserver", or take the lock '
+    "around each fork with os.register_at_fork."
+)
+
 
 def stall(run: Run) -> Iterator[Finding]:
     stalls = [(rank, stall) for rank in run.ranks for stall in rank.stalls]
@@ -28,10 +41,8 @@ def stall(run: Run) -> Iterator[Finding]:
         advice = "Check the network, and that all ranks call the same collectives in order."
     else:
         evidence += f" {count(len(waiting), 'rank')} waited for it." if waiting else ""
-        advice = (
-            "Look there for a lock, a read or a request with no time-out. The job's log and the "
-            "`stall` span have the whole stacks."
-        )
+        evidence += _INHERITED_LOCK * worst.on_inherited_lock
+        advice = _AVOID_FORK if worst.on_inherited_lock else _LOOK_THERE
     yield Finding(
         "stall",
         "critical",

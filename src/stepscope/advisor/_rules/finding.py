@@ -1,9 +1,9 @@
 """What a rule returns."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from stepscope._run import Loop, Rank
+from stepscope._run import Loop
 from stepscope.advisor._rules import thresholds
 
 Severity = Literal["info", "warning", "critical"]
@@ -20,6 +20,14 @@ class Action:
         return " and ".join(f"{name}={value}" for name, value in self.settings.items())
 
 
+class Remedy(NamedTuple):
+    evidence: str
+    advice: str
+    saved: float | None
+    action: Action | None = None
+    blames_code: bool = True
+
+
 @dataclass(frozen=True)
 class Finding:
     id: str
@@ -28,7 +36,7 @@ class Finding:
     evidence: str
     advice: str
     seconds: float | None = None  # lost
-    speedup: float | None = None  # of the whole run, from following the advice
+    speedup: float | None = None  # by the advice: of the steady loop, unless the loss is one-off
     rank: int | None = None
     culprit: str | None = None
     breakdown: tuple[tuple[str, float], ...] = ()  # where the time goes, as shares
@@ -40,5 +48,13 @@ def severity_of(share: float) -> Severity:
     return "critical" if share >= thresholds.CRITICAL_SHARE else "warning"
 
 
-def speedup_from(rank: Rank, saved: float) -> float:
-    return rank.seconds / max(rank.seconds - saved, rank.seconds / 100)
+def speedup_of(total: float, saved: float) -> float:
+    return total / max(total - saved, total / 100) if total else 1.0
+
+
+def within_gain(finding: Finding) -> Finding:
+    """With no more severity than following its advice is worth."""
+    if finding.speedup is None or finding.speedup >= thresholds.CRITICAL_SPEEDUP:
+        return finding
+    is_worth_it = finding.speedup >= thresholds.WARNING_SPEEDUP and finding.severity != "info"
+    return replace(finding, severity="warning" if is_worth_it else "info")

@@ -12,7 +12,7 @@ from stepscope.advisor._rules.samples import scaled_samples, seconds_of
 from stepscope.advisor._rules.steady import steady_total
 
 _INSTEAD = {
-    "fit": "train_on_batch, or one fit for many samples, which changes the updates",
+    "fit": "train_on_batch or, if the updates may change, one fit for many samples",
     "evaluate": "test_on_batch, or one evaluate for many samples",
     "predict": "predict_on_batch or the model itself, or one predict for many samples",
 }
@@ -59,6 +59,9 @@ def small_batches(run: Run) -> Iterator[Finding]:
             f"A step of {count(round(batch), 'sample')} takes {duration(total / rank.steps)}, and "
             f"{in_python / total:.0%} of that is the framework's Python, which does not grow with "
             "the batch.",
-            "Raise the batch size. This changes the results, and may need another learning rate.",
+            "Raise the batch size."
+            if rank.is_inference
+            else "This changes the results, and may need another learning rate. Raise the batch "
+            "size.",
             culprit=f"batch size {round(batch)}",
         )

@@ -7,9 +7,9 @@ from stepscope._run import Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Action, Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Action, Finding, severity_of
 from stepscope.advisor._rules.samples import seconds_of
-from stepscope.advisor._rules.steady import steady_total
+from stepscope.advisor._rules.steady import speedup_from, steady_total
 
 
 def garbage_collection(run: Run) -> Iterator[Finding]:

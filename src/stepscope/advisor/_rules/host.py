@@ -7,9 +7,9 @@ from stepscope._run import FunctionTime, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, severity_of, speedup_of
 from stepscope.advisor._rules.modes import is_eager_work, too_many_threads
-from stepscope.advisor._rules.steady import loss_in, steady_seconds
+from stepscope.advisor._rules.steady import loss_in, speedup_from, steady_seconds, steady_total
 
 _FEWER_CHECKPOINTS = 10
 
@@ -20,8 +20,8 @@ def host_overhead(run: Run) -> Iterator[Finding]:
         steady_seconds(rank, phase) for phase in (names.FORWARD, names.BACKWARD, names.COMPUTE)
     )
     other = steady_seconds(rank, names.OTHER)
-    if not other or not (backward or compute):  # the model itself is somewhere in `other`
-        return
+    if not other or not (backward or compute or rank.is_inference):
+        return  # the model itself is somewhere in `other`
     sampled = [function for function in rank.functions if function.phase == names.OTHER]
     sampled = [function for function in sampled if function.work != names.COLLECTOR]
     sampled_to_step = other / rank.steps / (sum(f.seconds for f in sampled) or 1.0)
@@ -47,7 +47,7 @@ def host_overhead(run: Run) -> Iterator[Finding]:
         f"Run {what} less often, make it cheaper or move it off the training thread. If it is part "
         'of the model or makes batches, say so with stepscope.phase("forward") or ("data").',
         seconds=loss.seconds,
-        speedup=speedup_from(rank, loss.seconds * found.share) if found.culprit else None,
+        speedup=loss.speedup(rank, loss.seconds * found.share) if found.culprit else None,
         culprit=found.culprit,
         breakdown=found.breakdown,
     )
@@ -84,7 +84,7 @@ def checkpoint(run: Run) -> Iterator[Finding]:
         f"{duration(seconds / rank.checkpoints)} each, {loss.share:.0%} of the time.",
         f"Save {fewer} times less often, or write checkpoints in the background.",
         seconds=seconds,
-        speedup=speedup_from(rank, seconds * (1 - 1 / fewer)),
+        speedup=speedup_from(rank, seconds * (1 - 1 / fewer), names.CHECKPOINT),
         culprit=blame(f for f in rank.functions if f.phase == names.CHECKPOINT).culprit,
     )
 
@@ -105,11 +105,14 @@ def recompilation(run: Run) -> Iterator[Finding]:
         "The same function is compiled again and again",
         f"{worst.code.name} was compiled again {count(worst.count, 'time')}, which took "
         f"{duration(seconds)}{f', most recently because {worst.reason}' if worst.reason else ''}.",
-        "Pad or bucket the inputs to a fixed shape, or compile for dynamic shapes."
+        "Padding changes the results unless it is masked. Pad or bucket the inputs to a fixed "
+        "shape, or compile for dynamic shapes."
         if shapes
         else "Compile once, outside the loop; keep shapes fixed; pass changing values as tensors.",
         seconds=seconds,
-        speedup=speedup_from(rank, seconds),
+        speedup=speedup_of(
+            steady_total(rank) - steady_seconds(rank, names.COMPILE) + seconds, seconds
+        ),
         culprit=str(worst.code),
     )
 
@@ -134,18 +137,18 @@ def cpu_saturated(run: Run) -> Iterator[Finding]:
     crowded_out = strangers >= thresholds.CPU_WAIT_SHARE
     if share < (thresholds.CPU_WAIT_SHARE if crowded_out else thresholds.OWN_CPU_WAIT_SHARE):
         return
-    busy = cpu.host_busy / (cpu.host_busy + cpu.host_idle)
     yield Finding(
         "cpu_saturated",
         severity_of(share),
         "The job waits for a free core",
         f"The training thread was ready to run but had no core for {share:.0%} of the time. Its "
-        f"{cpu.cores:g} cores were {busy:.0%} busy, {strangers:.0%} of that with other programs.",
+        f"{cpu.cores:g} cores were {cpu.busy_share:.0%} busy, {strangers:.0%} of that with other "
+        "programs.",
         "Stop the other programs on this host, or give the job cores of its own."
         if crowded_out
         else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks per host, "
         "or more cores.",
         seconds=share * rank.seconds,
         # The job's own work would still have to be done.
-        speedup=speedup_from(rank, share * rank.seconds) if crowded_out else None,
+        speedup=speedup_of(1.0, share) if crowded_out else None,
     )

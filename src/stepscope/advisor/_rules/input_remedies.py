@@ -1,156 +1,190 @@
-"""What to do about a wait for data, and how much of it that will save.
+"""What to do about a wait for a loader. What would change the samples is said first."""
 
-With workers, a loop takes the longest of: its own work, the loader's work divided among the
-workers, and all the CPU time divided among the cores.
-"""
+import sys
 
-import dataclasses
-import math
-from typing import NamedTuple
-
-from stepscope import _names as names
-from stepscope._run import Loader, Rank, Stage
-from stepscope._wording import duration
-from stepscope.advisor._rules import thresholds
+from stepscope._run import Loader, Rank
+from stepscope._wording import count, duration
+from stepscope.advisor._rules import capacity, loader_settings, thresholds
 from stepscope.advisor._rules.culprits import Blame
-from stepscope.advisor._rules.finding import Action
+from stepscope.advisor._rules.finding import Action, Remedy
+from stepscope.advisor._rules.loader_settings import PERSISTENT, PREFETCH, WORKERS
 from stepscope.advisor._rules.steady import steady_total
 
-_HEADROOM = 1.25  # workers beyond those that would just keep up
-_GOOD_ENOUGH = 0.6  # of the best saving, for changing a setting to be preferred to changing code
 _HIDDEN_CORES = "threads that run through the wait hide whether a core is free"
 # These only hand rows over.
 _TABLES = ("TensorDataset.", "IterableDataset.__iter__", "default_collate")
-_STAGE_CLAUSES = {
-    "num_parallel_calls": " num_parallel_calls={}",
-    "prefetch": ", and end the pipeline with prefetch({})",
-    "private_threadpool_size": ". Set threading.private_threadpool_size={} in its tf.data.Options",
-}
+_OTHER_NUMBERS = "Random augmentations will draw other numbers."
+_OTHER_ORDER = "This changes the order of the samples."
+STALE_COPIES = "Persistent workers miss what is changed in the dataset between epochs."
 
 
-class Remedy(NamedTuple):
-    evidence: str
-    advice: str
-    saved: float | None
-    action: Action | None = None
-    blames_code: bool = True
+def for_loader(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
+    if loader.sampler_share >= thresholds.SAMPLER_SHARE:
+        return _for_sampler(loader, wait, found)
+    if WORKERS not in loader.settings:
+        return _for_unknown_source(wait, found)
+    wait *= 1 - loader.sampler_share
+    return (_with_workers if loader.workers else _without_workers)(rank, loader, wait, found)
 
 
-def without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
-    on_core = _on_core(loader)
-    workers, saved = _best_workers(rank, wait, work=wait, on_core=on_core, in_process=True)
-    action = Action({"num_workers": workers, "persistent_workers": True}, loader.name)
-    more = f"Set {action} on the DataLoader."
-    evidence = "The loader has num_workers=0, so batches are made between the steps"
+def for_prefetched_source(wait: float, found: Blame) -> Remedy:
+    return Remedy(
+        "They are already made ahead, but more slowly than the loop uses them.",
+        f"{_cheaper(found)} More threads or processes to make them may help too, but can change "
+        "their order.",
+        _removed(wait, found),
+    )
+
+
+def in_memory(loader: Loader) -> bool:
+    return bool(loader.settings.get("in_memory"))
+
+
+def _for_unknown_source(wait: float, found: Blame) -> Remedy:
+    what = found.short_name or "the work"
+    return Remedy(
+        "They are made between the steps.",
+        "Random sampling will draw other numbers, and a stream must first be split among any "
+        f"workers. Then prefetch the batches: run {what} ahead, in a DataLoader's workers or in "
+        "threads that fill a queue. If it computes and no core is free, make it cheaper instead.",
+        _removed(wait, found),
+    )
+
+
+def _for_sampler(loader: Loader, wait: float, found: Blame) -> Remedy:
+    is_weighted = found.short_name.startswith("WeightedRandomSampler")
+    example = ", as with replacement=True or with fewer weights" * is_weighted
+    return Remedy(
+        f"{loader.sampler_share:.0%} of that is the sampler, which runs in the training process, "
+        "so no worker can take it over.",
+        f"This changes which samples are drawn. Draw them more cheaply{example}, or draw the "
+        "indices for many epochs at once.",
+        wait * loader.sampler_share,
+    )
+
+
+def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
+    on_core, setting = _on_core(loader), loader_settings.name(loader, WORKERS)
+    # Under TensorFlow, one thread already makes a PyDataset's batches ahead.
+    is_keras = loader.maker == "keras"
+    work = max(wait, loader.work.seconds * is_keras)
+    workers, saved = capacity.best_workers(rank, wait, work, on_core, True, _most_workers(loader))
+    action, more = _more_workers(loader, max(workers, 2) if is_keras else workers)
+    evidence = f"The loader has {setting}={int(is_keras)}, so batches are made "
+    evidence += "one at a time" if is_keras else "between the steps"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
-        return Remedy(evidence, more, saved, action)
+        return _within_shards(loader, wait, Remedy(evidence, more, saved, action))
     if remedy := _whole_batches(rank, loader, wait, found):
         return remedy
-    free = _free_cores(rank, wait, wait * on_core)
+    free = capacity.free_cores(rank, wait, wait * on_core)
     evidence += f"; they are CPU work, and {_free_phrase(free)}."
-    cheaper = _cheaper(found)
-    if free and saved >= _GOOD_ENOUGH * wait * found.share:
+    if free and saved >= thresholds.GOOD_ENOUGH * wait * found.share:
         return Remedy(evidence, more, saved, action)
     without_gain = {None: "may help too", 0: "would only compete with training for the cores"}
     workers_help = without_gain.get(free, "would help less")
-    return Remedy(evidence, f"{cheaper} More num_workers {workers_help}.", _removed(wait, found))
+    advice = f"{_cheaper(found)} {_on_more(loader, setting, workers_help)}"
+    return Remedy(evidence, advice, _removed(wait, found))
 
 
-def with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
-    total, have = steady_total(rank), loader.workers
+def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:
+    total, have, setting = steady_total(rank), loader.workers, loader_settings.name(loader, WORKERS)
     per_batch = loader.work.seconds / max(loader.work.batches, 1)
-    work = per_batch * (loader.work.batches + loader.starting.batches)
-    evidence = (
-        f"The loader has num_workers={have}, and a batch takes a worker {duration(per_batch)}"
-    )
+    work, on_core = per_batch * (loader.work.batches + loader.starting.batches), _on_core(loader)
+    active = min(int(loader.settings.get("active_workers") or have), _most_workers(loader))
+    evidence = f"The loader has {setting}={have}, and a batch takes a worker {duration(per_batch)}"
     if not work:
-        return Remedy("", f"Raise num_workers above {have}. {_cheaper(found)}", None)
-    if work / have < total * thresholds.WORKERS_IDLE_BELOW:
+        return Remedy("", f"{_cheaper(found)} {_on_more(loader, setting, 'may help too')}", None)
+    if in_memory(loader) and (remedy := _whole_batches(rank, loader, wait, found)):
+        return remedy
+    if work / active < total * thresholds.WORKERS_IDLE_BELOW:
         return _with_idle_workers(loader, evidence)
-    on_core = _on_core(loader)
-    workers, saved = _best_workers(rank, wait, work, on_core, in_process=False)
-    action = Action({"num_workers": workers}, loader.name)
-    more = f"Raise num_workers from {have} to {action.settings['num_workers']}."
+    if active < have:
+        _, saved = capacity.best_workers(rank, wait, work, on_core, False, have)
+        if saved >= thresholds.GOOD_ENOUGH * wait * (1 - active / have):
+            does = "does" if active == 1 else "do"
+            evidence += f". Only {active} of the {have} workers {does} the work; the rest get none."
+            return Remedy(evidence, _more_shards(have), saved)
+    workers, saved = capacity.best_workers(rank, wait, work, on_core, False, _most_workers(loader))
+    action, more = _more_workers(loader, workers)
     workers_help = "would not help"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
-        if workers > have:
-            return Remedy(evidence, more, saved, action)
-    elif (free := _free_cores(rank, wait, 0.0, work * on_core)) is None:
+        if workers > have or loader.settings.get("shards"):
+            saved *= workers > have
+            return _within_shards(loader, wait, Remedy(evidence, more, saved, action))
+    elif (free := capacity.free_cores(rank, wait, 0.0, work * on_core)) is None:
         evidence += f" of CPU work; {_HIDDEN_CORES}."
         workers_help = "may help too"
     else:
         evidence += f" of CPU work; {'more cores are' if free > have else 'no other core is'} free."
-        if free > have and workers > have and saved > 0:
-            return Remedy(evidence, more, saved, action)
+        if free > have:
+            if workers > have and saved >= thresholds.GOOD_ENOUGH * wait * (1 - have / workers):
+                return Remedy(evidence, more, saved, action)
+            workers_help = "would help little"
     # Workers that have less to do also give the training thread its core back.
     rest = total - wait - min(rank.cpu.wait, (total - wait) / 2) * found.share
-    rest += _receiving(rank, wait)
-    saved = max(total - max(rest, work * (1 - found.share) / have), 0.0)
-    advice = f"{_cheaper(found)} More workers {workers_help}."
+    rest += capacity.receiving(rank, wait)
+    saved = max(total - max(rest, work * (1 - found.share) / active), 0.0)
+    advice = f"{_cheaper(found)} {_on_more(loader, 'workers', workers_help)}"
     return Remedy(evidence, advice, saved if found.culprit else None)
 
 
-def stages_of(rank: Rank, loader: Loader) -> Rank:
-    """Without other pipelines' stages, where stages are named after their loader."""
-    own = tuple(stage for stage in rank.stages if stage.name.startswith(f"{loader.name}::"))
-    return dataclasses.replace(rank, stages=own or rank.stages)
+def _more_workers(loader: Loader, workers: int) -> tuple[Action | None, str]:
+    """No action where that alone would repeat the samples."""
+    settings = {WORKERS: workers} if loader.workers else {WORKERS: workers, PERSISTENT: True}
+    if loader.maker == "keras" and _on_core(loader) >= thresholds.WAITING_BELOW:
+        settings["use_multiprocessing"] = True  # threads would take turns with the GIL
+    action, place = loader_settings.action(loader, settings), loader_settings.place(loader)
+    setting = loader_settings.name(loader, WORKERS)
+    change = f"Set {action} {place}."
+    if loader.workers and len(settings) == 1:
+        where = f" {place}" if loader.maker else ""
+        change = f"Raise {setting} from {loader.workers} to {workers}{where}."
+    if any(PERSISTENT in own for own in action.settings):
+        change = f"{STALE_COPIES} {change}"
+    if loader.maker == "keras":
+        return action, f"Its __getitem__ will run side by side. {_OTHER_NUMBERS} {change}"
+    if not loader.settings.get("stream"):
+        return action, f"{_OTHER_NUMBERS} {change}"
+    if not loader.settings.get("split"):
+        return None, (
+            "First split it among the workers, with get_worker_info(): each one runs the whole of "
+            "an IterableDataset, so every sample would be trained on several times. Splitting "
+            f"changes the order of the samples, and needs a shard for each worker. {change}"
+        )
+    if shards := int(loader.settings.get("shards", 0)):
+        how = f"The library will split it among the workers by its {count(shards, 'shard')}."
+    else:
+        how = "Check that its code will split it among the workers, with a shard for each."
+    return action, f"{how} {_OTHER_ORDER} {change}"
 
 
-def slowest_stage(rank: Rank) -> Stage:
-    return max(rank.stages, key=lambda stage: stage.seconds / stage.parallelism)
+def _within_shards(loader: Loader, wait: float, remedy: Remedy) -> Remedy:
+    """`remedy`, unless there are too few shards for it to save much."""
+    shards = int(loader.settings.get("shards", 0))
+    if not shards or (remedy.saved or 0.0) >= thresholds.GOOD_ENOUGH * wait:
+        return remedy
+    evidence = f"The dataset has {count(shards, 'shard')}, and a worker needs one of its own."
+    return Remedy(f"{remedy.evidence} {evidence}", _more_shards(), wait)
 
 
-def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
-    stage = slowest_stage(rank)
-    name, rest = stage.code.name or stage.name, steady_total(rank) - wait
-    prefetches = any(other.buffer for other in rank.stages)
-    calls = (
-        "one call at a time"
-        if stage.parallelism == 1
-        else f"{stage.parallelism:.0f} calls at a time"
+def _more_shards(least: int = 0) -> str:
+    shards = f"at least {least} shards" if least else "more shards"
+    return (
+        f"{_OTHER_ORDER} Split it among the workers: store the data in {shards}, and have each "
+        "worker read its own. Use no more workers than shards."
     )
-    evidence = (
-        f"The stage {stage.name} takes {duration(stage.seconds / max(stage.elements, 1))} per "
-        f"element, {calls}{'' if prefetches else ', and nothing is prefetched'}."
-    )
-    prefetch: dict[str, int | str] = {} if prefetches else {"prefetch": "AUTOTUNE"}
-
-    def remedy(opening: str, settings: dict[str, int | str], saved: float) -> Remedy:
-        clauses = "".join(_STAGE_CLAUSES[key].format(value) for key, value in settings.items())
-        action = Action(settings, stage.name) if settings else None
-        return Remedy(evidence, f"{opening}{clauses}.", saved, action)
-
-    # Where a stage's own CPU time is not known, the whole process's is an upper bound.
-    while_waiting = rank.cpu.process - max(rank.seconds - wait, rest)
-    on_core = while_waiting if stage.on_core is None else stage.on_core
-    waits = on_core < stage.seconds * thresholds.WAITING_BELOW
-    if waits and "Map" in stage.name:
-        wanted = min(math.ceil(stage.seconds / rest * _HEADROOM), 4 * thresholds.MAX_WORKERS)
-        # tf.data runs the calls on a pool with a thread per core, however many are asked for.
-        needs_pool = stage.name.startswith(names.TF_DATA) and wanted > rank.cpu.cores > 0
-        if wanted > stage.parallelism or needs_pool:
-            wanted = max(wanted, round(stage.parallelism))
-            left = max(
-                stage.seconds / wanted,
-                sum(s.seconds / s.parallelism for s in rank.stages if s is not stage),
-            )
-            pool = {"private_threadpool_size": wanted} if needs_pool else {}
-            settings = {"num_parallel_calls": wanted, **prefetch, **pool}
-            return remedy(f"Give the map of {name}", settings, wait - max(left - rest, 0.0))
-    # A stage that takes longer than the loop waits already works ahead, as a parallel one does.
-    overlaps = stage.seconds / stage.parallelism > wait * _HEADROOM
-    if waits and not (prefetches or overlaps) and min(wait, rest) >= _GOOD_ENOUGH * wait:
-        advice = f"End the pipeline with prefetch({prefetch['prefetch']})."
-        return Remedy(evidence, advice, min(wait, rest), Action(prefetch, stage.name))
-    cheaper = f"Make {name} cheaper, or compute it once and cache the result"
-    return remedy(cheaper, prefetch, min(wait, stage.seconds / stage.parallelism))
 
 
-def for_unknown_source(wait: float, found: Blame) -> Remedy:
-    advice = f"{_cheaper(found)} Or prepare batches ahead, in other threads or processes."
-    return Remedy("", advice, _removed(wait, found))
+def _most_workers(loader: Loader) -> int:
+    return int(loader.settings.get("shards") or sys.maxsize)
+
+
+def _on_more(loader: Loader, workers: str, effect: str) -> str:
+    if loader.settings.get("stream"):
+        return f"If you split it among the workers, more {workers} {effect}."
+    return f"More {workers} {effect}."
 
 
 def _whole_batches(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy | None:
@@ -159,12 +193,16 @@ def _whole_batches(rank: Rank, loader: Loader, wait: float, found: Blame) -> Rem
     per_sample = wait / max(rank.samples, 1)
     is_table = found.short_name.startswith(_TABLES)
     most = thresholds.TABLE_SECONDS_PER_SAMPLE if is_table else thresholds.BARE_SECONDS_PER_SAMPLE
-    if batch < thresholds.LARGE_BATCH or per_sample > most:
+    if in_memory(loader) and batch > 1 and (is_table or not found.culprit or per_sample <= most):
+        advice = "index the tensors with a batch's indices at once, with no workers, or "
+    elif batch >= thresholds.LARGE_BATCH and per_sample <= most:
+        advice = "slice the arrays yourself, use the dataset's own iter(batch_size), or "
+    else:
         return None
     return Remedy(
         f"It fetches {batch:,.0f} rows one at a time, in {duration(per_sample)} each.",
-        "Fetch whole batches: slice the arrays yourself, give the DataLoader a BatchSampler as its "
-        "sampler with batch_size=None, or use the dataset's own iter(batch_size).",
+        f"Fetch whole batches: {advice}give the DataLoader a BatchSampler as its sampler, with "
+        "batch_size=None.",
         wait,
     )
 
@@ -172,54 +210,13 @@ def _whole_batches(rank: Rank, loader: Loader, wait: float, found: Blame) -> Rem
 def _with_idle_workers(loader: Loader, evidence: str) -> Remedy:
     empty = loader.queue.counts[0] / loader.queue.total if loader.queue.total else 0.0
     if empty > 0.5:
-        advice = "The time goes into passing batches on. Make them smaller, or of fewer tensors."
+        advice = "The time goes into passing batches on. Return fewer or smaller tensors in each."
     else:
         advice = (
-            "Either a few batches are very slow (raise prefetch_factor), or receiving one is "
-            "(return fewer, smaller tensors)."
+            f"Either a few batches are very slow (raise {loader_settings.name(loader, PREFETCH)}), "
+            "or receiving one is (return fewer, smaller tensors)."
         )
     return Remedy(f"{evidence}, so the workers are mostly idle.", advice, None, blames_code=False)
-
-
-def _best_workers(
-    rank: Rank, wait: float, work: float, on_core: float, in_process: bool
-) -> tuple[int, float]:
-    """How many workers to have, and the time that they save."""
-    total = steady_total(rank)
-    rest = total - wait + _receiving(rank, wait)
-    cpu = work * on_core
-    cores = _cores_for_job(rank, 0.0 if in_process else cpu)
-    most = thresholds.MAX_WORKERS if on_core < thresholds.WAITING_BELOW else round(cores)
-    workers = max(min(math.ceil(work / rest * _HEADROOM), most), 1)
-    # OpenMP's threads spin while the loop waits, and that CPU time goes when the wait does.
-    at_work = total - wait + (cpu if in_process else 0.0)
-    own_cpu = min(rank.cpu.process * total / rank.seconds, at_work * rank.cpu.cores)
-    all_cpu = own_cpu + (0.0 if in_process else cpu)
-    return workers, max(total - max(rest, work / workers, all_cpu / cores), 0.0)
-
-
-def _receiving(rank: Rank, wait: float) -> float:
-    """The part of a wait that remains however fast the workers are."""
-    return min(rank.steps * thresholds.WORKER_SECONDS_PER_BATCH, wait / 2)
-
-
-def _cores_for_job(rank: Rank, workers_cpu: float) -> float:
-    """Those that other processes leave."""
-    cpu = rank.cpu
-    others = max(cpu.host_busy - cpu.process - workers_cpu, 0.0)
-    return max(cpu.cores * (1 - others / (cpu.host_busy + cpu.host_idle or 1)), 1.0)
-
-
-def _free_cores(
-    rank: Rank, wait: float, own_data_cpu: float, workers_cpu: float = 0.0
-) -> int | None:
-    """The cores that are idle while the model trains, or None if that cannot be told."""
-    cores, model_cpu = _cores_for_job(rank, workers_cpu), max(rank.cpu.process - own_data_cpu, 0.0)
-    training = model_cpu / max(rank.seconds - wait, 1e-9)
-    # More than the cores could give means that threads also ran in the wait, as OpenMP's do.
-    if training > rank.cpu.cores + 0.5 and cores - rank.cpu.process / rank.seconds >= 1:
-        return None
-    return max(math.floor(cores - training + 0.5), 0)
 
 
 def _free_phrase(free: int | None) -> str:
@@ -233,7 +230,17 @@ def _on_core(loader: Loader) -> float:
 
 def _cheaper(found: Blame) -> str:
     what = found.short_name or "the work for each sample"
-    return f"Make {what} cheaper, or compute it once ahead of training and store the result."
+    if not found.is_librarys:
+        return f"Make {what} cheaper or, if it draws no random numbers, store its results once."
+    if "collat" in what.lower():
+        return (
+            f"Give {what} rows that are tensors of one shape already, or pass a collate function "
+            "of your own that stacks whole arrays."
+        )
+    return (
+        f"{what} is the library's. Give it less to do, such as smaller or ready-made items, or, if "
+        "it draws no random numbers, store its results once."
+    )
 
 
 def _removed(wait: float, found: Blame) -> float | None:

@@ -5,58 +5,77 @@ from collections.abc import Iterator
 
 from stepscope import _names as names
 from stepscope._run import Loader, Rank, Run
-from stepscope.advisor._rules import input_remedies as remedies
-from stepscope.advisor._rules import thresholds
+from stepscope.advisor._rules import input_remedies, stage_remedies, thresholds
 from stepscope.advisor._rules.culprits import Blame, blame, loader_functions
-from stepscope.advisor._rules.finding import Finding, speedup_from
+from stepscope.advisor._rules.experience import collected_share, waits_for_experience
+from stepscope.advisor._rules.finding import Finding, Remedy
+from stepscope.advisor._rules.samples import seconds_of
 from stepscope.advisor._rules.steady import loss_in
 from stepscope.advisor._rules.workers import first_batches_seconds, restart_seconds
 
 
 def input_bound(run: Run) -> Iterator[Finding]:
-    rank = run.typical
+    yield from _waits_for_batches(run.typical)
+    yield from waits_for_experience(run.typical)
+
+
+def _waits_for_batches(rank: Rank) -> Iterator[Finding]:
     restarts = sum(restart_seconds(loader, names.DATA) for loader in rank.loaders)
     if restarts:  # the first start is among them too, if it came after the warm-up
         starts = sum(loader.starting_wait.get(names.DATA, 0.0) for loader in rank.loaders)
         batches = sum(first_batches_seconds(loader) for loader in rank.loaders)
+        batches += sum(loader.wait * loader.sampler_share for loader in rank.loaders)
         restarts = max(restarts, starts - batches - rank.warmup.get(names.DATA, 0.0))
-    loss = loss_in(rank, names.DATA, explained=restarts)
-    collation = thresholds.LOADER_SECONDS_PER_SAMPLE * rank.samples / rank.steps
+    loss = loss_in(rank, names.DATA, explained=restarts, part=1 - collected_share(rank))
+    loader, found = blame_input(rank)
+    # Any loader has this cost for a row, but rows in memory can be had without it.
+    is_avoidable = (
+        input_remedies.in_memory(loader) or loader.sampler_share >= thresholds.SAMPLER_SHARE
+    )
+    collation = (
+        0.0 if is_avoidable else thresholds.LOADER_SECONDS_PER_SAMPLE * rank.samples / rank.steps
+    )
     severity = loss.severity(rank.steps, min(collation, thresholds.MAX_EXCUSED_SECONDS_PER_STEP))
     if not severity:
         yield from _unseen_wait(rank)
         return
-    loader, found = blame_input(rank)
     if loss.is_over(rank.steps):
-        remedy = remedies.Remedy("", "Nothing, if a cache was filling: the wait has gone.", None)
+        remedy = Remedy("", "Nothing, if a cache was filling: the wait has gone.", None)
     elif _runs_stages(rank, loader):
-        remedy = remedies.for_stages(remedies.stages_of(rank, loader), loss.seconds, found)
-    elif "num_workers" not in loader.settings:
-        remedy = remedies.for_unknown_source(loss.seconds, found)
-    elif loader.workers:
-        remedy = remedies.with_workers(rank, loader, loss.seconds, found)
+        remedy = stage_remedies.for_stages(
+            stage_remedies.stages_of(rank, loader), loss.seconds, found
+        )
+    elif _is_prefetched(rank, loader):
+        remedy = input_remedies.for_prefetched_source(loss.seconds, found)
     else:
-        remedy = remedies.without_workers(rank, loader, loss.seconds, found)
+        remedy = input_remedies.for_loader(rank, loader, loss.seconds, found)
     found = found if remedy.blames_code else Blame()
     yield Finding(
         "input_bound",
         severity,
-        "Training waits for its data",
+        f"{'The model' if rank.is_inference else 'Training'} waits for its data",
         f"The loop waits for batches for {loss}.{loss.course()} {remedy.evidence}".strip(),
         remedy.advice,
         seconds=loss.seconds,
-        speedup=remedy.saved and speedup_from(rank, remedy.saved),
+        speedup=loss.speedup(rank, remedy.saved),
         culprit=found.culprit,
         breakdown=found.breakdown,
         action=remedy.action,
     )
 
 
+def _is_prefetched(rank: Rank, loader: Loader) -> bool:
+    if loader.name:
+        return bool(loader.settings.get("prefetched"))
+    sampled = [f for f in rank.functions if f.phase == names.DATA and not f.loader]
+    return seconds_of(f for f in sampled if f.part == names.PREFETCHED) > seconds_of(sampled) / 2
+
+
 def _unseen_wait(rank: Rank) -> Iterator[Finding]:
     """A fetch inside a graph cannot be timed, but a stage that never rests sets the loop's pace."""
     if rank.samples or not any(stage.name.startswith(names.TF_DATA) for stage in rank.stages):
         return
-    stage = remedies.slowest_stage(rank)
+    stage = stage_remedies.slowest_stage(rank)
     computing = rank.phases.get(names.COMPUTE, 0.0)
     busy = stage.seconds / stage.parallelism / (computing or math.inf)
     if busy >= thresholds.STAGE_BUSY_SHARE:
@@ -81,8 +100,12 @@ def blame_input(rank: Rank) -> tuple[Loader, Blame]:
 
 
 def blame_loader(rank: Rank, loader: Loader, phase: str) -> Blame:
+    if loader.sampler_share >= thresholds.SAMPLER_SHARE:
+        return blame(
+            f for f in rank.functions if f.loader == loader.name and f.part == names.SAMPLER
+        )
     if _runs_stages(rank, loader):
-        return _blame_stage(remedies.stages_of(rank, loader))
+        return _blame_stage(stage_remedies.stages_of(rank, loader))
     sampled = [
         f for f in loader_functions(rank.functions, loader.name) if f.process or f.phase == phase
     ]
@@ -96,7 +119,7 @@ def blame_loader(rank: Rank, loader: Loader, phase: str) -> Blame:
 
 def _runs_stages(rank: Rank, loader: Loader) -> bool:
     """Whether a pipeline's stages take enough time to account for the wait."""
-    stages = remedies.stages_of(rank, loader).stages
+    stages = stage_remedies.stages_of(rank, loader).stages
     waited = loader.wait or loader.evaluation_wait
     return not loader.settings and sum(stage.seconds for stage in stages) > waited / 2
 

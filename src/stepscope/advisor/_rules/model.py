@@ -6,10 +6,10 @@ from stepscope import _names as names
 from stepscope._run import Module, Rank, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.finding import Finding, Severity, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.probed import graph_grows, scale_of
-from stepscope.advisor._rules.steady import steady_seconds, steady_total
+from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
 
 _USUAL_BACKWARD = 2  # times the forward pass
 _SLICING = ("Select", "Slice", "Index", "CopySlices", "Gather", "AsStrided")
@@ -108,8 +108,8 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
         severity, saved = severity_of(seconds * idle / total), seconds * idle
         evidence += f" {idle:.0%} of them have a gradient that the backward pass did not reach."
         advice = (
-            "Leave frozen parameters out of the optimizer, or their gradients None. This changes "
-            "the results if they have momentum or weight decay."
+            "This changes the results if they have momentum or weight decay. Leave frozen "
+            "parameters out of the optimizer, or their gradients None."
         )
     elif (wasted := _wasted_on_embeddings(rank)) >= total * thresholds.DENSE_UPDATE_SHARE:
         severity, saved = severity_of(wasted / total), wasted
@@ -118,8 +118,8 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
             "step did not look up."
         )
         advice = (
-            "Give the embeddings sparse=True, and an optimizer of their own such as SparseAdam. "
-            "This changes the results: unused rows get no momentum and no weight decay."
+            "This changes the results: unused rows will get no momentum and no weight decay. Give "
+            "the embeddings sparse=True, and an optimizer of their own such as SparseAdam."
         )
     elif seconds >= total * thresholds.OPTIMIZER_NOTABLE_SHARE:
         is_one_part = size >= model.trainable / 2
@@ -127,8 +127,8 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
         if seconds >= max(total * share, rank.steps * thresholds.SLOW_OPTIMIZER_SECONDS):
             severity = "warning"
         advice = (
-            "Try the optimizer's fused=True or foreach=True, which may round differently. Larger "
-            "batches, or a smaller or frozen culprit, save more but change the results."
+            "Sums may round differently. Try the optimizer's fused=True or foreach=True. If the "
+            "results may change, larger batches or a smaller or frozen culprit save more."
         )
     else:
         return

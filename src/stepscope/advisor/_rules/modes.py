@@ -8,9 +8,9 @@ from stepscope._run import Rank, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
 from stepscope.advisor._rules.samples import scaled_samples, seconds_of
-from stepscope.advisor._rules.steady import steady_seconds, steady_total
+from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
 
 _PROCESS = "process"
 
@@ -48,7 +48,7 @@ _SWITCHES = {
         "This CPU has no instructions for the model's precision",
         "16-bit precision (bfloat16 or float16 autocast) on this CPU",
         "It is emulated, which is slower than float32.",
-        "Train in float32 on this CPU. This changes the results.",
+        "This changes the results. Train in float32 on this CPU.",
     ),
     "run_eagerly": _Switch(
         "Keras runs the step eagerly",
@@ -133,8 +133,8 @@ def too_many_threads(run: Run) -> Iterator[Finding]:
         f"PyTorch uses {threads} threads{each}, but the job may use {cores:g} "
         f"core{'s' * (cores != 1)}. The training thread had no core for "
         f"{min(rank.cpu.wait / rank.seconds, 1):.0%} of the time. {_affected(rank)}",
-        f"Call torch.set_num_threads({wanted}), or set OMP_NUM_THREADS={wanted}. Sums may then "
-        "round differently.",
+        f"Sums may round differently. Call torch.set_num_threads({wanted}), or set "
+        f"OMP_NUM_THREADS={wanted}.",
         culprit=count(threads, "thread"),
         action=action,
     )
@@ -205,8 +205,8 @@ def _float64(rank: Rank) -> Iterator[Finding]:
             "The model computes in float64",
             "That takes about twice as long as float32 on a CPU, and far longer on most GPUs. "
             + _affected(rank),
-            "Unless the problem needs that precision, convert the model and its inputs to "
-            "float32. This changes the results. NumPy's arrays are float64 by default.",
+            "This changes the results. Unless the problem needs that precision, convert the model "
+            "and its inputs to float32. NumPy's arrays are float64 by default.",
             culprit="float64 parameters",
         )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from stepscope import _names as names
 from stepscope._run import Run
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
-from stepscope.advisor._rules.steady import steady_seconds, steady_total
+from stepscope.advisor._rules.finding import Finding, severity_of
+from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
 
 
 def padding(run: Run) -> Iterator[Finding]:
@@ -18,14 +18,14 @@ def padding(run: Run) -> Iterator[Finding]:
     if model.longest <= model.width / 2:
         needed = model.longest
         advice = (
-            "Pad each batch only to its longest sequence, as DataCollatorWithPadding does, not "
-            'with padding="max_length". Dropout then draws other numbers.'
+            "Dropout will draw other numbers. Pad each batch only to its longest sequence, as "
+            'DataCollatorWithPadding does, not with padding="max_length".'
         )
     else:
         needed = model.mean_length
         advice = (
-            "Batch sequences of like length together (group_by_length), or pack them. This changes "
-            "which samples share a batch, and so the results."
+            "This changes which samples share a batch, and so the results. Batch sequences of like "
+            "length together (group_by_length), or pack them."
         )
     saved = passes * (1 - needed / model.width)
     if saved >= total * thresholds.PADDING_SHARE:

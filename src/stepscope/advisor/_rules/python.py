@@ -8,7 +8,7 @@ from stepscope._run import FunctionTime, GraphLoop, Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import Blame, blame
-from stepscope.advisor._rules.finding import Finding, Severity, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.probed import scale_of
 from stepscope.advisor._rules.samples import (
@@ -17,7 +17,7 @@ from stepscope.advisor._rules.samples import (
     scaled_samples,
     seconds_of,
 )
-from stepscope.advisor._rules.steady import loss_in, steady_seconds, steady_total
+from stepscope.advisor._rules.steady import loss_in, speedup_from, steady_seconds, steady_total
 
 _PHASES = (names.FORWARD, names.BACKWARD, names.OPTIMIZER)
 
@@ -65,8 +65,8 @@ def _graph_loop(rank: Rank, loop: GraphLoop) -> Iterator[Finding]:
         severity_of(seconds / total),
         "A Python loop runs many small operations",
         f"{evidence} The turns do not need each other's results.",
-        f"Replace the loop in {found.short_name} by operations on the whole batch, or by "
-        "torch.vmap. Sums may then round differently.",
+        f"Sums may round differently. Replace the loop in {found.short_name} by operations on the "
+        "whole batch, or by torch.vmap.",
         seconds=seconds,
         speedup=speedup_from(rank, seconds),
         culprit=found.culprit,

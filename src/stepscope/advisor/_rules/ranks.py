@@ -8,9 +8,14 @@ from stepscope._run import Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import Blame, blame
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.inputs import blame_input
-from stepscope.advisor._rules.steady import communication_seconds, steady_seconds, steady_total
+from stepscope.advisor._rules.steady import (
+    communication_seconds,
+    speedup_from,
+    steady_seconds,
+    steady_total,
+)
 
 _ACCUMULATION = 4
 
@@ -75,8 +80,9 @@ def communication(run: Run) -> Iterator[Finding]:
         "Collectives between the ranks take the time",
         f"Every rank waits for collectives for at least {duration(per_step)} per step, "
         f"{share:.0%} of the time, mostly in {phase}.",
-        f"Communicate {_ACCUMULATION} times less often: use larger batches, or accumulate "
-        "gradients under no_sync(). Or compress the gradients, or use a faster interconnect.",
+        f"Use a faster interconnect. Or, if the results may change, communicate {_ACCUMULATION} "
+        "times less often with larger batches or with accumulation under no_sync(), or compress "
+        "the gradients.",
         seconds=seconds,
         speedup=speedup_from(last, communication_seconds(last) * (1 - 1 / _ACCUMULATION)),
     )

@@ -8,10 +8,15 @@ from stepscope._run import Rank, Run, Seconds
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.inputs import blame_input
 from stepscope.advisor._rules.probed import graph_grows
-from stepscope.advisor._rules.steady import steady_total, usual_seconds, windows_after_warmup
+from stepscope.advisor._rules.steady import (
+    speedup_from,
+    steady_total,
+    usual_seconds,
+    windows_after_warmup,
+)
 
 _PARTS = 5
 _PHASES = (names.DATA, *names.MODEL_PHASES, names.OTHER)
@@ -43,8 +48,8 @@ def slowdown(run: Run) -> Iterator[Finding]:
             f"which {model.earlier_nodes:,} were made by earlier steps."
         )
         advice = (
-            "Call detach() on the state or the sum that is carried to the next step, and drop "
-            "retain_graph=True. This changes the results: gradients then stop at the step."
+            "This changes the results: gradients will stop at the step. Call detach() on the state "
+            "or the sum that is carried to the next step, and drop retain_graph=True."
         )
     else:
         advice = (

@@ -7,7 +7,7 @@ from stepscope._run import FunctionTime, Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
-from stepscope.advisor._rules.finding import Finding, Severity, speedup_from
+from stepscope.advisor._rules.finding import Finding, Severity, speedup_of
 from stepscope.advisor._rules.samples import adding_up_to, seconds_of
 from stepscope.advisor._rules.steady import steady_seconds
 
@@ -40,7 +40,7 @@ def slow_start(run: Run) -> Iterator[Finding]:
         "Make the culprit cheaper, or store its result for the next run. It is paid once a run."
         + advice,
         seconds=seconds,
-        speedup=rank.wall_seconds / (rank.wall_seconds - seconds * found.share),
+        speedup=speedup_of(rank.wall_seconds, seconds * found.share),
         culprit=found.culprit,
         breakdown=found.breakdown,
     )
@@ -66,7 +66,7 @@ def unrolled_loop(run: Run) -> Iterator[Finding]:
             "Write that loop with jax.lax.scan or fori_loop, or over tf.range. It is then compiled "
             "once.",
             seconds=seconds,
-            speedup=speedup_from(rank, seconds),
+            speedup=speedup_of(rank.seconds, seconds),
             culprit=rank.model.unrolled_in or None,
         )
 

@@ -7,7 +7,7 @@ from stepscope import _names as names
 from stepscope._run import Rank, Window
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.finding import Severity, severity_of
+from stepscope.advisor._rules.finding import Severity, severity_of, speedup_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,14 @@ class Loss:
         if share < thresholds.WARNING_SHARE or per_step < thresholds.MIN_SECONDS_PER_STEP:
             return None
         return "info" if self.is_over(steps) or per_step < least else severity_of(share)
+
+    def speedup(self, rank: Rank, saved: float | None) -> float | None:
+        """At the loss's present level, if it has grown."""
+        if not saved:
+            return None
+        if (change := self.change) and change.share_after > change.share_before:
+            return speedup_of(1.0, change.share_after * min(saved / (self.seconds or saved), 1.0))
+        return speedup_from(rank, saved)
 
     def is_over(self, steps: int) -> bool:
         return bool(
@@ -77,6 +85,12 @@ def steady_total(rank: Rank) -> float:
     own = sum(steady_seconds(rank, phase) for phase in rank.phases)
     collecting = sum(rank.collecting.values()) - rank.longest_collecting
     return own + communication_seconds(rank) + max(collecting, 0.0)
+
+
+def speedup_from(rank: Rank, saved: float, whole_phase: str = "") -> float:
+    """Of the steady loop. A saving that is out of all the time of a phase needs that named."""
+    unsteady = rank.phases.get(whole_phase, 0.0) - steady_seconds(rank, whole_phase)
+    return speedup_of(steady_total(rank) + max(unsteady, 0.0), saved)
 
 
 def loss_in(rank: Rank, phase: str, explained: float = 0.0, part: float = 1.0) -> Loss:

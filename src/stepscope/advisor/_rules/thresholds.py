@@ -4,6 +4,9 @@ MIN_STEPS = 10
 
 WARNING_SHARE = 0.12
 CRITICAL_SHARE = 0.40
+# Whatever the loss, advice must gain this much for each.
+WARNING_SPEEDUP = 1.1
+CRITICAL_SPEEDUP = 1.4
 
 # Any loop spends about this much on itself, so a tiny step is not blamed for it.
 MIN_SECONDS_PER_STEP = 0.001
@@ -17,6 +20,10 @@ WAITING_BELOW = 0.5  # work that is on a core for less of its time than this is 
 WORKERS_IDLE_BELOW = 0.5
 STAGE_BUSY_SHARE = 0.85  # where the wait for a pipeline cannot be seen
 MAX_WORKERS = 16
+HEADROOM = 1.25  # workers beyond those that would just keep up
+GOOD_ENOUGH = 0.6  # of the best saving, for changing a setting to be preferred to changing code
+SAMPLER_SHARE = 0.5  # of a wait
+ENVIRONMENT_SHARE = 0.3  # any agent spends much of its time collecting experience
 LARGE_BATCH = 128
 BARE_SECONDS_PER_SAMPLE = 40e-6  # no more than handing over one row takes
 TABLE_SECONDS_PER_SAMPLE = 0.001  # the same from a library's table

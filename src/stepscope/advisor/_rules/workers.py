@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from stepscope import _names as names
 from stepscope._run import Loader, Run
 from stepscope._wording import count, duration
-from stepscope.advisor._rules import thresholds
+from stepscope.advisor._rules import loader_settings, thresholds
 from stepscope.advisor._rules.culprits import blame, loader_functions
-from stepscope.advisor._rules.finding import Action, Finding, severity_of, speedup_from
+from stepscope.advisor._rules.finding import Finding, severity_of
+from stepscope.advisor._rules.input_remedies import STALE_COPIES
+from stepscope.advisor._rules.steady import speedup_from
 
 
 def restart_seconds(loader: Loader, phase: str | None = None) -> float:
@@ -15,7 +17,8 @@ def restart_seconds(loader: Loader, phase: str | None = None) -> float:
     waited = sum(s for where, s in loader.starting_wait.items() if phase in (None, where))
     if loader.passes < 2 or not waited:
         return 0.0
-    return max(waited - first_batches_seconds(loader), 0.0) * (1 - 1 / loader.passes)
+    waited -= first_batches_seconds(loader) + loader.wait * loader.sampler_share
+    return max(waited, 0.0) * (1 - 1 / loader.passes)
 
 
 def first_batches_seconds(loader: Loader) -> float:
@@ -25,6 +28,7 @@ def first_batches_seconds(loader: Loader) -> float:
 def worker_startup(run: Run) -> Iterator[Finding]:
     rank = run.typical
     lost = sum(map(restart_seconds, rank.loaders))
+    lost -= sum(stall.seconds for stall in rank.stalls if stall.phase == names.DATA)
     share = lost / (rank.seconds - sum(rank.warmup.values()) or 1)
     if share < thresholds.WARNING_SHARE:
         return
@@ -40,8 +44,13 @@ def worker_startup(run: Run) -> Iterator[Finding]:
     if loader.settings.get("persistent_workers"):
         advice = f"Create the loader of {loader.name} once, and reuse it for every epoch."
     else:
-        action = Action({"persistent_workers": True}, loader.name)
-        advice = f"Set {action} on the loader of {loader.name}, and create it once."
+        action = loader_settings.action(loader, {loader_settings.PERSISTENT: True})
+        place = (
+            loader_settings.place(loader)
+            if loader.maker
+            else f"on the loader of {loader.name}, and create it once"
+        )
+        advice = f"{STALE_COPIES} Set {action} {place}."
     yield Finding(
         "worker_startup",
         severity_of(share),
@@ -50,7 +59,7 @@ def worker_startup(run: Run) -> Iterator[Finding]:
         f"times. Each restart held the loop up for {duration(per_pass)}, {share:.0%} of the time.",
         advice,
         seconds=lost,
-        speedup=speedup_from(rank, lost),
+        speedup=speedup_from(rank, lost, names.DATA),
         culprit=culprit,
         breakdown=found.breakdown if culprit else (),
         action=action,

@@ -1,0 +1,54 @@
+"""What decides whether workers can help a dataset, and are safe for it. None of its code runs."""
+
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from stepscope.instrumentation._internal import fields
+
+_MAX_WRAPPERS = 8
+
+
+def facts(dataset: Any) -> dict[str, float]:
+    """A `stream` is read whole by each worker, unless it is `split` among them."""
+    layers = _layers(dataset)
+    is_stream = torch.utils.data.IterableDataset in type(dataset).__mro__
+    shards = next(filter(None, map(_shards, layers)), 0) if is_stream else 0
+    return {
+        "stream": int(is_stream),
+        "shards": shards,
+        "split": int(is_stream and (shards > 0 or any(map(_asks_for_worker, layers)))),
+        "in_memory": int(all(map(_only_indexes, layers))),
+    }
+
+
+def _layers(dataset: Any) -> list[Any]:
+    """Itself, and what it wraps, as a `Subset` does."""
+    layers = [dataset]
+    while (inner := fields(layers[-1]).get("dataset")) is not None and len(layers) < _MAX_WRAPPERS:
+        layers.append(inner)
+    return layers
+
+
+def _only_indexes(dataset: Any) -> bool:
+    kind, data = type(dataset), torch.utils.data
+    is_array = (kind.__module__, kind.__name__) == ("numpy", "ndarray")
+    return is_array or kind in (torch.Tensor, data.TensorDataset, data.Subset)
+
+
+def _shards(dataset: Any) -> int:
+    """Those that a library gives out to the workers."""
+    package = type(dataset).__module__.partition(".")[0]
+    if package == "datasets":  # the one exception: it only counts what it holds
+        return int(getattr(dataset, "num_shards", 0))
+    stages = fields(dataset).get("pipeline") if package == "webdataset" else None
+    if stages and any(getattr(stage, "__name__", "") == "split_by_worker" for stage in stages):
+        return len(fields(stages[0]).get("urls", ()))
+    return 0
+
+
+def _asks_for_worker(dataset: Any) -> bool:
+    own = [base for base in type(dataset).__mro__ if not base.__module__.startswith("torch.")]
+    methods = [m for base in own for m in vars(base).values() if type(m) is FunctionType]
+    return any("get_worker_info" in method.__code__.co_names for method in methods)

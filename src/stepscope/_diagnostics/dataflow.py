@@ -1,0 +1,121 @@
+"""Finds the statements of a function that make what its calls of a model are given."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterable
+from types import CodeType
+
+from stepscope._diagnostics import bytecode, statements
+from stepscope._diagnostics.statements import Name, Statement
+
+_MAX_VISITS = 20_000
+_GYM_RESULTS = (4, 5)  # observation, reward, one or two flags and the info
+_ENVIRONMENT = re.compile(r"(?<![a-z])(v|vec)?env(s|ironment)?(?![a-z])")
+
+Indices = frozenset[int]  # of instructions
+
+
+@functools.lru_cache(maxsize=256)
+def feeding(code: CodeType, calls: Indices) -> Indices:
+    """Not what works on the model's own results, as a loss's inputs or a hidden state do."""
+    owners, found = statements.of_code(code), set[int]()
+    calling = {owners[call] for call in calls}
+    wanted: list[tuple[Statement, Name]] = []
+    results = _derived(_around(code, calls), [n for statement in calling for n in statement.writes])
+    for call in filter(functools.partial(bytecode.is_call, code), calls):
+        first = bytecode.expression_start(code, call)
+        arguments = owners[call].names(first, call)[1:]
+        wanted += [(earlier, name) for earlier in owners[call].before for name in arguments]
+        if not (_any_overlap(results, arguments) or any(first <= c < call for c in calls)):
+            found.update(range(first, call))
+    for source in _sources(wanted) - calling:
+        if not _any_overlap(results, source.names()):
+            found.update(_inner_loop(code, source, calls) if source.fills else source.span)
+    return frozenset(found)
+
+
+@functools.lru_cache(maxsize=256)
+def stepping_environment(code: CodeType, calls: Indices) -> tuple[Indices, Indices]:
+    """The statements that do, and the loops around them in which nothing trains."""
+    steps = [s for s in _matching(code, _steps_environment) if calls.isdisjoint(s.span)]
+    return _union(s.span for s in steps), _union(_inner_loop(code, s, calls) for s in steps)
+
+
+@functools.lru_cache(maxsize=256)
+def using_gradients(code: CodeType, calls: Indices) -> Indices:
+    def uses(statement: Statement) -> bool:
+        words = [word for name in statement.names() for word in name if word != "no_grad"]
+        return any("grad" in word for word in words)
+
+    return _union(_inner_loop(code, statement, calls) for statement in _matching(code, uses))
+
+
+def _sources(wanted: list[tuple[Statement, Name]]) -> set[Statement]:
+    """Goes back along every path, from each name's use to the statements that gave it its value."""
+    found, seen = set[Statement](), set[tuple[Statement, Name]]()
+    while wanted and len(seen) < _MAX_VISITS:
+        if (visit := wanted.pop()) in seen:
+            continue
+        seen.add(visit)
+        statement, name = visit
+        is_replaced = any(name[: len(written)] == written for written in statement.writes)
+        names = [] if is_replaced and not statement.is_conditional else [name]
+        if _any_overlap(statement.writes | statement.fills, [name]):
+            found.add(statement)
+            names += statement.names()
+        wanted += [(earlier, name) for earlier in statement.before for name in names]
+    return found
+
+
+def _derived(candidates: list[Statement], names: list[Name]) -> list[Name]:
+    while reading := [s for s in candidates if _any_overlap(names, s.names())]:
+        names += [name for statement in reading for name in statement.writes]
+        candidates = [statement for statement in candidates if statement not in reading]
+    return names
+
+
+def _any_overlap(written: Collection[Name], read: Iterable[Name]) -> bool:
+    """To be handed `self` is not to read all that it holds."""
+    return any(
+        one[: len(other)] == other[: len(one)] and (other != ("self",) or one == other)
+        for other in read
+        for one in written
+    )
+
+
+def _steps_environment(statement: Statement) -> bool:
+    """As `env.step(action)` does, or any `step` whose results are those of Gym's."""
+    return any(
+        _ENVIRONMENT.search(".".join(name[-2:])) or statement.unpacks in _GYM_RESULTS
+        for name in statement.called
+        if "step" in name[-1].split("_")
+    )
+
+
+def _matching(code: CodeType, matches: Callable[[Statement], bool]) -> list[Statement]:
+    return list(filter(matches, dict.fromkeys(statements.of_code(code))))
+
+
+def _around(code: CodeType, calls: Indices) -> list[Statement]:
+    """Those of the outermost loop with a call in it, or else all."""
+    loops = [loop for loop in _loops(code) if any(call in loop for call in calls)]
+    owners = statements.of_code(code)
+    return list(dict.fromkeys(owners[n] for n in max(loops, key=len, default=range(len(owners)))))
+
+
+def _inner_loop(code: CodeType, statement: Statement, calls: Indices) -> range:
+    """The widest loop around the statement with none of the calls in it, or else its own span."""
+    around = [loop for loop in _loops(code) if statement.span[-1] in loop]
+    free = [loop for loop in around if not any(call in loop for call in calls)]
+    return max(free, key=len, default=statement.span)
+
+
+def _loops(code: CodeType) -> list[range]:
+    """A `continue` jumps back too, but ends no loop."""
+    ends = dict(sorted(bytecode.loops(code)))
+    index = functools.partial(bytecode.index_at, code)
+    return [range(index(first), index(last) + 1) for first, last in ends.items()]
+
+
+def _union(spans: Iterable[range]) -> Indices:
+    return frozenset(index for span in spans for index in span)

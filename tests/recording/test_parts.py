@@ -1,0 +1,190 @@
+"""The part that each line of a loop plays, from real stacks. `at` notes one, as a sample would."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from stepscope._diagnostics import locations, parts, stacks
+
+
+class Job:
+    def __init__(self):
+        self.calls, self.samples = {}, []
+
+    def model(self, *inputs, **named):
+        self.calls = parts.with_call(self.calls, stacks.from_frame(sys._getframe(1)))
+        return Anything()
+
+    def at(self, expected, *_):
+        self.samples.append((expected, stacks.from_frame(sys._getframe())))
+        return Anything()
+
+    def stream(self, expected):
+        for _ in range(2):
+            yield self.at(expected)
+
+
+class Anything:
+    def __getattr__(self, name):
+        return self
+
+    def __call__(self, *_):
+        return self
+
+    def __iter__(self):
+        return iter([self, self])
+
+
+def a_generator(model, at, stream):
+    for number, (x, y) in enumerate(stream("input")):
+        loss = model(x, y)
+        at("", loss)
+        if number % 2:
+            score = at("", x)
+            at("", score)
+
+
+def a_function_that_fetches_for_the_next_turn(model, at, stream):
+    x, y = Anything()
+    done = 0
+    while done < 2:
+        rate = at("", done)
+        for _ in range(2):
+            loss = model(x, labels=y)
+            x, y = at("input")
+            at("", loss, rate)
+        done += 1
+
+
+def an_argument(model, at, stream):
+    for _ in range(2):
+        at("", model(at("input")))
+
+
+def a_chain_with_branches(model, at, stream):
+    for turn in range(2):
+        if turn:  # noqa: SIM108
+            rows = at("input")
+        else:
+            rows = [at("input") for _ in range(2)]
+        batch = {}
+        batch["x"] = at("input", rows)
+        model(**batch)
+
+
+def the_same_names_elsewhere(model, at, stream):
+    for _ in range(2):
+        for x in stream("input"):
+            model(x)
+        for x in stream(""):
+            at("", x)
+
+
+def results_of_the_model(model, at, stream):
+    hidden = None
+    for x in stream("input"):
+        hidden = at("", hidden)
+        out, hidden = model(x, hidden)
+        out = at("", out)
+        target = at("input")
+        model(out, target)
+
+
+def an_engine(model, at, stream):
+    def run(self):
+        for _ in range(2):
+            self.state.batch = at("input")
+            self.process(self, self.state.batch)
+            self.state.metrics = at("")
+
+    run(SimpleNamespace(state=SimpleNamespace(), process=lambda _, batch: model(batch)))
+
+
+def a_score_that_steers_training(model, at, stream):
+    def validate():
+        return at("")
+
+    best = None
+    for _ in range(2):
+        model(best)
+        best = validate()
+
+
+def a_buffer_that_is_filled_first(model, at, stream):
+    for _ in range(2):
+        seen = []
+        for _ in range(2):
+            seen.append(at("input"))
+            at("input", seen)
+        for batch in seen:
+            model(batch)
+        at("", seen)
+
+
+def an_agent(model, at, stream):
+    world = SimpleNamespace(step=lambda _: [at("environment")] * 5)
+    scheduler = SimpleNamespace(step=lambda: at(""))
+
+    def collect():
+        for _ in range(2):
+            action = at("rollout")
+            _seen, _reward, _done, _cut, _info = world.step(action)
+
+    def evaluate_policy():
+        envs = SimpleNamespace(step=lambda: at(""))
+        envs.step()
+
+    for _ in range(2):
+        collect()
+        model()
+        scheduler.step()
+        evaluate_policy()
+
+
+def an_agent_that_learns_at_every_step(model, at, stream):
+    env = SimpleNamespace(step=lambda: at("environment"))
+    for env_step in range(2):
+        env.step()
+        model()
+        at("", env_step)
+
+
+def updates_by_hand(model, at, stream):
+    def descend(weight):
+        return weight.grad, at("update")
+
+    for _ in range(2):
+        weights = model()
+        for weight in weights:
+            at("update", weight.grad)
+            at("update")
+        descend(weight)
+        at("")
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        a_generator,
+        a_function_that_fetches_for_the_next_turn,
+        an_argument,
+        a_chain_with_branches,
+        the_same_names_elsewhere,
+        results_of_the_model,
+        an_engine,
+        a_score_that_steers_training,
+        a_buffer_that_is_filled_first,
+        an_agent,
+        an_agent_that_learns_at_every_step,
+        updates_by_hand,
+    ],
+)
+def test_each_line_gets_its_part(loop):
+    job = Job()
+    loop(job.model, job.at, job.stream)
+    found = [
+        parts.refine(locations.of_stack(stack), stack, job.calls, loop is updates_by_hand).part
+        for _, stack in job.samples
+    ]
+    assert found == [expected for expected, _ in job.samples]
