@@ -336,3 +336,9 @@ def test_a_stall_comes_first_and_names_the_rank_that_is_not_waiting():
 def test_running_out_of_device_memory():
     rank = rank_of(steady(4), state="OutOfMemoryError", device=Device(out_of_memory_step=5))
     assert "in step 5" in warnings(rank)["out_of_memory"].evidence
+
+
+@pytest.mark.parametrize(("start", "leaks"), [(200 * MIB, True), (800 * MIB, False)])
+def test_a_large_processs_heap_may_spread_a_little(start, leaks):
+    rank = rank_of(steady(), memory={"main": lambda step: start + step * MIB // 3})
+    assert ("memory_growth" in findings(rank)) is leaks

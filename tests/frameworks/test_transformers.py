@@ -102,7 +102,7 @@ INPUT = """
     options = arguments(num_train_epochs=1, disable_tqdm=True, save_strategy="no")
     trainer = transformers.Trainer(Model(config), options, train_dataset=Slow(sentences(40)))
     trainer.remove_callback(transformers.PrinterCallback)
-    trainer.predict(sentences(11))
+    trainer.predict(sentences(44))
     seen()
     trainer.train()
     seen()

@@ -32,6 +32,9 @@ class Anything:
     def __call__(self, *_):
         return self
 
+    def __sub__(self, other):
+        return self
+
     def __iter__(self):
         return iter([self, self])
 
@@ -151,15 +154,21 @@ def an_agent_that_learns_at_every_step(model, at, stream):
 
 
 def updates_by_hand(model, at, stream):
-    def descend(weight):
-        return weight.grad, at("update")
+    def descend(weights):
+        for weight in weights:
+            step = at("update", weight.grad)
+            weight.data.add_(step)
+
+    def log(weights):
+        for weight in weights:
+            at("", weight.grad)
 
     for _ in range(2):
         weights = model()
         for weight in weights:
-            at("update", weight.grad)
-            at("update")
-        descend(weight)
+            weight -= at("update", weight.grad)
+        descend(weights)
+        log(weights)
         at("")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from stepscope.instrumentation._internal import fields
+from stepscope.instrumentation._internal import fields, tolerate
 
 _MAX_WRAPPERS = 8
 
@@ -41,9 +41,10 @@ def _shards(dataset: Any) -> int:
     """Those that a library gives out to the workers."""
     package = type(dataset).__module__.partition(".")[0]
     if package == "datasets":  # the one exception: it only counts what it holds
-        return int(getattr(dataset, "num_shards", 0))
+        with tolerate(RuntimeError):  # if it cannot tell
+            return int(getattr(dataset, "num_shards", 0))
     stages = fields(dataset).get("pipeline") if package == "webdataset" else None
-    if stages and any(getattr(stage, "__name__", "") == "split_by_worker" for stage in stages):
+    if stages and "split_by_worker" in [s.__name__ for s in stages if type(s) is FunctionType]:
         return len(fields(stages[0]).get("urls", ()))
     return 0
 

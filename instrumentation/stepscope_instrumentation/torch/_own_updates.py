@@ -13,7 +13,7 @@ from stepscope_instrumentation.torch._frames import unobserved
 
 _WATCHED = 3
 _MAX_NODES = 2048
-_BYTES = 1024
+_BYTES = 256
 
 
 class _State(NamedTuple):

@@ -42,12 +42,15 @@ def stepping_environment(code: CodeType, calls: Indices) -> tuple[Indices, Indic
 
 
 @functools.lru_cache(maxsize=256)
-def using_gradients(code: CodeType, calls: Indices) -> Indices:
-    def uses(statement: Statement) -> bool:
-        words = [word for name in statement.names() for word in name if word != "no_grad"]
-        return any("grad" in word for word in words)
-
-    return _union(_inner_loop(code, statement, calls) for statement in _matching(code, uses))
+def descending(code: CodeType, calls: Indices) -> Indices:
+    """The loops that read gradients and change something in place, unlike those that log them."""
+    owners, found = statements.of_code(code), []
+    for change in _matching(code, lambda statement: statement.changes_in_place):
+        loop = _inner_loop(code, change, calls)
+        words = {word for n in loop for name in owners[n].names() for word in name}
+        if any("grad" in word for word in words - {"no_grad"}):
+            found.append(loop)
+    return _union(found)
 
 
 def _sources(wanted: list[tuple[Statement, Name]]) -> set[Statement]:

@@ -50,7 +50,7 @@ def _part(frames: Stack, calls: Calls, updates_by_hand: bool) -> str:
         return part
     own = calls[parting.code]
     if updates_by_hand and (
-        _index(parting) in dataflow.using_gradients(parting.code, own) or any(map(_updates, called))
+        _index(parting) in dataflow.descending(parting.code, own) or any(map(_updates, called))
     ):
         return names.UPDATE
     is_in_model = any(frame.code.co_name == "forward" for frame in frames[: depth + 1])
@@ -71,7 +71,8 @@ def _collecting(frames: Stack, calls: Calls) -> str:
 
 
 def _updates(frame: Frame) -> bool:
-    return "grad" in frame.code.co_names or "optim" in frame.module.rpartition(".")[2]
+    is_optimizer = "optim" in frame.module.rpartition(".")[2]
+    return is_optimizer or _index(frame) in dataflow.descending(frame.code, frozenset())
 
 
 def _helper_of(waiting: Stack) -> Location | None:

@@ -18,6 +18,7 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _LEAVING = ("RETURN", "RAISE", "RERAISE")
 _NO_WAY_ON = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", *_LEAVING)
 _COMPREHENDING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")  # inline from Python 3.12 on
+_NOT_UPDATES = ("clip_grad_norm_", "clip_grad_value_", "requires_grad_")
 _FILLING = ("append", "extend", "add", "push", "put", "insert", "store")
 
 
@@ -31,8 +32,16 @@ class Statement:
     called: list[Name] = field(default_factory=list)  # the outermost last
     fills: set[Name] = field(default_factory=set)  # containers
     is_conditional: bool = False
+    subtracts: bool = False  # in place
     unpacks: int = 0
     before: list["Statement"] = field(default_factory=list, repr=False)  # may run just before it
+
+    @property
+    def changes_in_place(self) -> bool:
+        """As a tensor's `-=`, `add_` or `data =` does."""
+        methods = [name[-1] for name in self.called if name[-1] not in _NOT_UPDATES]
+        in_place = any(method.endswith("_") and not method.endswith("__") for method in methods)
+        return self.subtracts or in_place or any(name[-1] == "data" for name in self.writes)
 
     def names(self, first: int = 0, last: float = float("inf")) -> list[Name]:
         return [name for index, name in self.reads if first <= index <= last]
@@ -65,7 +74,7 @@ def _spans(listed: list[dis.Instruction]) -> Iterator[range]:
         turns = bytecode.goes_round(instruction) and listed[index - 1].opname not in _COMPREHENDING
         # After a statement, a jump ends a branch; within one, it is part of an expression.
         is_last = name.startswith(_NO_WAY_ON if index == start else _LEAVING)
-        is_last |= name == "POP_TOP" or turns
+        is_last |= turns or (name == "POP_TOP" and listed[index - 1].opname != "END_FOR")
         if is_last or (has_stored and not goes_on) or _begins_loop(listed, index + 1):
             yield range(start, start := index + 1)
     yield range(start, len(listed))
@@ -102,6 +111,8 @@ def _statement(code: CodeType, span: range) -> Statement:
                     made.writes.add((variable,))
         elif operation == "STORE_SUBSCR":
             made.fills.update(made.names(bytecode.expression_start(code, index - 1, 2))[:1])
+        elif operation == "INPLACE_SUBTRACT" or listed[index].argrepr == "-=":
+            made.subtracts = True
         elif operation == "UNPACK_SEQUENCE":
             made.unpacks = made.unpacks or argument
         elif bytecode.is_call(code, index):

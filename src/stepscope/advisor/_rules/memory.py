@@ -102,7 +102,8 @@ def _rate(readings: Readings, steps: int, final: float) -> float:
     to_the_end = unseen <= (1 if went_on else 1 / 2)
     # A large model's use swings within a step, and the floor of a few such readings rises by luck.
     swings = sorted(used - least for (_, used), least in zip(readings, floor, strict=True))
-    enough = growth >= max(thresholds.MIN_MEMORY_GROWTH, swings[len(swings) * 3 // 4])
+    slack = min(levels[0] * thresholds.ALLOCATOR_SLACK_SHARE, thresholds.MAX_ALLOCATOR_SLACK)
+    enough = growth >= max(thresholds.MIN_MEMORY_GROWTH, slack, swings[len(swings) * 3 // 4])
     # Climbing back after a dip is no growth.
     early_peak = max(used for done, used in readings if done <= first + (last - first) / 3)
     is_new = levels[-1] - early_peak >= thresholds.MIN_MEMORY_GROWTH / 2

@@ -46,6 +46,9 @@ COMMUNICATION_SECONDS_PER_STEP = 0.005
 MEMORY_WARMUP_SHARE = 0.25  # of the steps
 MIN_MEMORY_READINGS = 4
 MIN_MEMORY_GROWTH = 32 << 20
+# A heap that holds no more than before still spreads by about this much of the process.
+ALLOCATOR_SLACK_SHARE = 0.1
+MAX_ALLOCATOR_SLACK = 256 << 20
 STEADY_GROWTH = 0.4  # each third must grow by this much of the mean third
 MEMORY_CRITICAL_SECONDS = 3600.0
 MEMORY_WARNING_SECONDS = 7 * 86_400.0
