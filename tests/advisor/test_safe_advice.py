@@ -40,7 +40,7 @@ def test_too_few_shards_get_no_more_workers(workers):
     finding = waiting(workers, stream=1, split=1, shards=1)
     assert finding.action is None
     assert "has 1 shard," in finding.evidence
-    assert "more shards" in finding.advice
+    assert "store the data in at least" in finding.advice
 
 
 def test_workers_that_get_no_samples_are_not_called_idle():
@@ -109,3 +109,15 @@ def test_the_gain_is_that_of_the_steady_loop():
 )
 def test_severity_follows_the_gain(other, share, severity):
     assert logging(steady(other=other), share).severity == severity
+
+
+@pytest.mark.parametrize(("in_environment", "severity"), [(0.8, "critical"), (0.2, "info")])
+def test_an_agent_is_blamed_for_its_environment_but_not_for_acting(in_environment, severity):
+    step, act = Code("World.step", "world.py", 9), Code("Agent.act", "agent.py", 3)
+    functions = (
+        FunctionTime(step, "data", in_environment, part="environment"),
+        FunctionTime(act, "data", 1 - in_environment, part="rollout", work="Python loop"),
+    )
+    (finding,) = advise(run_of(rank_of(steady(data=0.03), functions=functions)))
+    assert (finding.id, finding.severity) == ("input_bound", severity)
+    assert finding.culprit == (str(step) if severity == "critical" else None)

@@ -153,6 +153,13 @@ def an_agent_that_learns_at_every_step(model, at, stream):
         at("", env_step)
 
 
+def an_agent_that_acts_with_gradients(model, at, stream):
+    game, state = SimpleNamespace(step=lambda _: [at("environment")] * 3), None
+    for _ in range(2):
+        action = model(state)
+        state, _reward, _done = game.step(action)
+
+
 def updates_by_hand(model, at, stream):
     def descend(weights):
         for weight in weights:
@@ -186,6 +193,7 @@ def updates_by_hand(model, at, stream):
         a_buffer_that_is_filled_first,
         an_agent,
         an_agent_that_learns_at_every_step,
+        an_agent_that_acts_with_gradients,
         updates_by_hand,
     ],
 )

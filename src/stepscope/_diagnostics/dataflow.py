@@ -9,7 +9,7 @@ from stepscope._diagnostics import bytecode, statements
 from stepscope._diagnostics.statements import Name, Statement
 
 _MAX_VISITS = 20_000
-_GYM_RESULTS = (4, 5)  # observation, reward, one or two flags and the info
+_GYM_RESULTS = (3, 4, 5)  # observation, reward, one or two flags, and perhaps the info
 _ENVIRONMENT = re.compile(r"(?<![a-z])(v|vec)?env(s|ironment)?(?![a-z])")
 
 Indices = frozenset[int]  # of instructions

@@ -7,7 +7,7 @@ from stepscope._run import FunctionTime, Rank
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
 from stepscope.advisor._rules.finding import Finding, severity_of
-from stepscope.advisor._rules.samples import not_arithmetic, seconds_of
+from stepscope.advisor._rules.samples import seconds_of
 from stepscope.advisor._rules.steady import Loss, loss_in
 
 _PARTS = (names.ENVIRONMENT, names.ROLLOUT)
@@ -28,7 +28,7 @@ def waits_for_experience(rank: Rank) -> Iterator[Finding]:
     sampled = _collecting(rank)
     suspects = [function for function in sampled if function.part == names.ENVIRONMENT]
     acting = [function for function in sampled if function.part == names.ROLLOUT]
-    suspects += not_arithmetic(acting) if suspects else filter(_is_no_model, acting)
+    suspects += filter(_is_foreign if suspects else _is_no_model, acting)
     found, part = blame(suspects), seconds_of(suspects) / seconds_of(sampled)
     if loss.share * part < thresholds.ENVIRONMENT_SHARE:
         yield _usual(loss)
@@ -62,6 +62,11 @@ def _usual(loss: Loss) -> Finding:
 
 def _collecting(rank: Rank) -> list[FunctionTime]:
     return [f for f in rank.functions if f.phase == names.DATA and f.part in _PARTS]
+
+
+def _is_foreign(function: FunctionTime) -> bool:
+    """Acting is a Python loop by its nature."""
+    return function.work not in (*names.ARITHMETIC, names.PYTHON_LOOP)
 
 
 def _is_no_model(function: FunctionTime) -> bool:

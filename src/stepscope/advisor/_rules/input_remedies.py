@@ -45,8 +45,8 @@ def _for_unknown_source(wait: float, found: Blame) -> Remedy:
     return Remedy(
         "They are made between the steps.",
         "Random sampling will draw other numbers, and a stream must first be split among any "
-        f"workers. Then prefetch the batches: run {what} ahead, in a DataLoader's workers or in "
-        "threads that fill a queue. If it computes and no core is free, make it cheaper instead.",
+        "workers. Then prefetch the batches, in a DataLoader's workers or in threads that fill a "
+        f"queue. If {what} computes and no core is free, make it cheaper instead.",
         _removed(wait, found),
     )
 
@@ -74,7 +74,8 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     evidence += "one at a time" if is_keras else "between the steps"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
-        return _within_shards(loader, wait, Remedy(evidence, more, saved, action))
+        remedy = _too_few_shards(rank, loader, wait, work, evidence)
+        return remedy or Remedy(evidence, more, saved, action)
     if remedy := _whole_batches(rank, loader, wait, found):
         return remedy
     free = capacity.free_cores(rank, wait, wait * on_core)
@@ -110,9 +111,10 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
     workers_help = "would not help"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
-        if workers > have or loader.settings.get("shards"):
-            saved *= workers > have
-            return _within_shards(loader, wait, Remedy(evidence, more, saved, action))
+        if workers > have:
+            return Remedy(evidence, more, saved, action)
+        if remedy := _too_few_shards(rank, loader, wait, work, evidence):
+            return remedy
     elif (free := capacity.free_cores(rank, wait, 0.0, work * on_core)) is None:
         evidence += f" of CPU work; {_HIDDEN_CORES}."
         workers_help = "may help too"
@@ -155,25 +157,30 @@ def _more_workers(loader: Loader, workers: int) -> tuple[Action | None, str]:
         )
     if shards := int(loader.settings.get("shards", 0)):
         how = f"The library will split it among the workers by its {count(shards, 'shard')}."
+        how += " More shards would allow more workers." * (workers == shards)
     else:
         how = "Check that its code will split it among the workers, with a shard for each."
     return action, f"{how} {_OTHER_ORDER} {change}"
 
 
-def _within_shards(loader: Loader, wait: float, remedy: Remedy) -> Remedy:
-    """`remedy`, unless there are too few shards for it to save much."""
+def _too_few_shards(
+    rank: Rank, loader: Loader, wait: float, work: float, evidence: str
+) -> Remedy | None:
+    """For work that mostly waits, where the shards allow no further worker."""
     shards = int(loader.settings.get("shards", 0))
-    if not shards or (remedy.saved or 0.0) >= thresholds.GOOD_ENOUGH * wait:
-        return remedy
-    evidence = f"The dataset has {count(shards, 'shard')}, and a worker needs one of its own."
-    return Remedy(f"{remedy.evidence} {evidence}", _more_shards(), wait)
+    wanted, saved = capacity.best_workers(
+        rank, wait, work, _on_core(loader), not loader.workers, sys.maxsize
+    )
+    if not 0 < shards <= max(loader.workers, 1) or wanted <= shards:
+        return None
+    evidence += f" The dataset has {count(shards, 'shard')}, and a worker needs one of its own."
+    return Remedy(evidence, _more_shards(wanted), saved)
 
 
-def _more_shards(least: int = 0) -> str:
-    shards = f"at least {least} shards" if least else "more shards"
+def _more_shards(least: int) -> str:
     return (
-        f"{_OTHER_ORDER} Split it among the workers: store the data in {shards}, and have each "
-        "worker read its own. Use no more workers than shards."
+        f"{_OTHER_ORDER} Split it among the workers: store the data in at least {least} shards, "
+        "and have each worker read its own. Use no more workers than shards."
     )
 
 
