@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint .ci/constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint .ci/constraints.txt
+# pip would compile on one core, and the packages' own tests too. A few files are not valid Python.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 
 .PHONY: demo test e2e lint wheel bench scoreboard ecosystem
 
@@ -38,16 +40,18 @@ ecosystem: .venv/ecosystem/installed
 .venv/demo: pyproject.toml .ci/constraints.txt
 	test -d $(BIN) || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[demo]'
+	$(COMPILE)
 	touch $@
 
 .venv/dev: .venv/demo .ci/requirements.txt
 	$(INSTALL) --requirement .ci/requirements.txt
-	$(INSTALL) --no-deps --upgrade --target .venv/distro opentelemetry-distro
+	$(INSTALL) --compile --no-deps --upgrade --target .venv/distro opentelemetry-distro
+	$(COMPILE)
 	touch $@
 
 # Apart, and with only what it needs here, so that the peer's pins do not change the environment.
 .venv/bench: .venv/dev
-	$(INSTALL) --no-deps --upgrade --target .venv/peers traceml-ai==0.5.0 nvidia-ml-py
+	$(INSTALL) --compile --no-deps --upgrade --target .venv/peers traceml-ai==0.5.0 nvidia-ml-py
 	touch $@
 
 # An environment of its own: these libraries need torchvision, and so another build of PyTorch.
