@@ -231,3 +231,13 @@ def test_the_slowest_steps_are_found_across_lines_and_ranks(tmp_path):
     assert len(run.slowest[1].spans) == MAX_SPANS
     (note,) = run.notes
     assert "line 2 is damaged" in note
+
+
+@pytest.mark.parametrize(("is_inference", "step"), [(True, 1), (False, 2)])
+def test_batches_of_inference_are_slow_steps_only_if_nothing_trains(tmp_path, is_inference, step):
+    batch, trained = (span(n, "train step", 0, 1, step=n, rank=0) for n in (1, 2))
+    batch["attributes"].append({"key": "stepscope.loop", "value": {"stringValue": "inference"}})
+    request = {"resourceSpans": [{"scopeSpans": [{"spans": [batch, trained]}]}]}
+    (tmp_path / "traces-0.jsonl").write_text(json.dumps(request))
+    run = with_slowest_steps(Run(ranks=(Rank(is_inference=is_inference),)), tmp_path)
+    assert run.slowest == (model.StepTrace(step, 0, 1, ()),)

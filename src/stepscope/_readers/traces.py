@@ -40,13 +40,14 @@ class _Child(NamedTuple):
 
 def with_slowest_steps(run: Run, folder: Path) -> Run:
     """A step that several ranks traced counts once, at its longest. Probed ones do not count."""
-    notes = list(run.notes)
+    notes, is_inference = list(run.notes), run.typical.is_inference
     slowest: dict[tuple[str, int], _Step] = {}
     for path in signal_files(folder, "traces"):
         for steps in Lines(path, notes.append).read(functools.partial(_steps, path)):
             for step in steps:
-                key = (step.loop, step.number)
-                slowest[key] = max(step, slowest.get(key, step))
+                if (step.loop == names.INFERENCE) == is_inference:
+                    key = (step.loop, step.number)
+                    slowest[key] = max(step, slowest.get(key, step))
             slowest = dict(heapq.nlargest(MAX_STEPS, slowest.items(), lambda item: item[1]))
     traces = [*slowest.values()]
     children = {path: _children(path, traces) for path in {step.path for step in traces}}
@@ -102,4 +103,5 @@ def _trace(step: _Step, children: dict[tuple[str, str], list[_Child]]) -> StepTr
         parents = {child.span for child in kept}
     spans.sort(key=lambda span: (span.depth, span.start))
     seconds = (step.end - step.start) / 1e9
-    return StepTrace(step.number, step.rank, seconds, tuple(spans), step.loop)
+    loop = "" if step.loop == names.INFERENCE else step.loop  # it is the run's only one
+    return StepTrace(step.number, step.rank, seconds, tuple(spans), loop)

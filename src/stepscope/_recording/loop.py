@@ -383,21 +383,28 @@ class Loop:
     @guarded
     def _end_batch(self, told_by: Authority = Authority.DETECTION) -> None:
         runtime = self.runtime
-        if not (self.is_running and self._is_announced):
-            self.start()
-        if not runtime.started:
-            self.is_opening = True
-            try:
-                runtime.start()
-            finally:
-                self.is_opening = False
-        self._has_sinks = True
+        if not (self.is_running and self._is_announced and self._has_sinks and runtime.started):
+            self._wake()
         self._locate()
         self.aggregate()
         self._profiler.before_step(publisher := self.publisher)
         runtime.keep_up()
         self._prober.after_update(self, self._ends_step(told_by))
         self.steps_until_batch = 1 if self._prober.is_busy else publisher.policy.steps_per_batch()
+
+    def _wake(self) -> None:
+        began = self._now()
+        if not (self.is_running and self._is_announced):
+            self.start()
+        if not self.runtime.started:
+            self.is_opening = True
+            try:
+                self.runtime.start()
+            finally:
+                self.is_opening = False
+        self._has_sinks = True
+        if self.inference and self.inference.batches:  # past its warm-up, where this would show
+            self.detector.suspensions.append((began, self._now()))
 
     def _ends_step(self, told_by: Authority) -> bool:
         """As far as the host can tell at once: the detector learns it late."""
