@@ -121,3 +121,10 @@ def test_an_agent_is_blamed_for_its_environment_but_not_for_acting(in_environmen
     (finding,) = advise(run_of(rank_of(steady(data=0.03), functions=functions)))
     assert (finding.id, finding.severity) == ("input_bound", severity)
     assert finding.culprit == (str(step) if severity == "critical" else None)
+
+
+def test_the_time_of_a_row_in_an_evaluation_is_that_of_its_own_loader():
+    settings = {"num_workers": 0, "batch_size": 500, "in_memory": 1}
+    loader = Loader("Held", settings, work=Work(1, 1, 100), evaluation_wait=1.0)
+    findings = advise(run_of(rank_of(steady(evaluation=0.006), loaders=(loader,))))
+    assert "in 20 µs each" in next(f.evidence for f in findings if f.id == "input_bound")

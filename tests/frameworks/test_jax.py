@@ -167,3 +167,18 @@ with ocp.CheckpointManager(os.path.abspath("saved"), options=options) as manager
     assert jobs.stored_run(tmp_path).typical.checkpoints == 5  # with the wait at the end
     waiting = next(finding for finding in report["findings"] if finding["id"] == "input_bound")
     assert waiting["culprit"].startswith("read (")
+
+
+def test_a_torch_model_that_only_infers_leaves_the_steps_to_jax(tmp_path):
+    source = """
+import torch
+
+encoder = torch.nn.Linear(4, 4).eval().requires_grad_(False)
+for _ in range(3):
+    encoder(torch.ones(4))
+update, w = jax.jit(sgd), jnp.ones((4, 4))
+for step in range(30):
+    w, loss = update(w, encoder(torch.ones(4, 4)).numpy())
+"""
+    _, report = run(tmp_path, source)
+    assert (report["steps"], report["inference"], report["notes"]) == (30, False, [])

@@ -116,7 +116,10 @@ def model():
     made.compile("sgd", "mse")
     return made
 
-model().predict(Slow(), verbose=0)
+scorer = model()
+for _ in range(3):
+    scorer.predict(x, verbose=0)
+scorer.predict(Slow(), verbose=0)
 print(json.dumps(stepscope.report().to_dict()))
 for source in (Slow(), Slow(workers=2), generate()):
     model().fit(source, verbose=0)
@@ -128,7 +131,7 @@ def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
     script = jobs.write_script(tmp_path, SOURCES)
     done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND=back_end)
     predicting = json.loads(done.stdout.splitlines()[-1])
-    assert (predicting["steps"], predicting["inference"]) == (50, True)
+    assert (predicting["steps"], predicting["inference"]) == (53, True)
     *datasets, generator = (
         next(finding for finding in loop["findings"] if finding["id"] == "input_bound")
         for loop in (predicting, *jobs.report(tmp_path)["loops"])

@@ -164,3 +164,21 @@ def test_a_job_with_no_step_is_told_what_was_seen_and_what_to_add(tmp_path):
     assert "4 loader reads, 3 model calls, 3 gradients, but no update" in " ".join(said.split())
     assert "with stepscope.step():" in said
     assert not (tmp_path / ".stepscope").exists()
+
+
+@pytest.mark.parametrize("deals_out", [False, True])
+def test_a_stream_that_only_seeds_by_its_worker_is_not_split(deals_out):
+    from torch.utils import data
+
+    from stepscope_instrumentation.torch._datasets import facts
+
+    class Seeded(data.IterableDataset):
+        def __iter__(self):
+            yield data.get_worker_info().id
+
+    class Dealt(Seeded):
+        def __iter__(self):
+            worker = data.get_worker_info()
+            yield from range(worker.id, 8, worker.num_workers)
+
+    assert facts((Dealt if deals_out else Seeded)())["split"] == deals_out

@@ -1,5 +1,8 @@
 """Steps that no optimizer's hook ends: updates by hand, and inference."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -13,6 +16,7 @@ from stepscope._runtime.current import runtime
 @pytest.fixture(autouse=True)
 def captured(stepscope_capture, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    gc.collect()  # the optimizers of earlier tests
     stepscope.instrument()
     runtime().live.begin_part()  # a report is on the whole process
     yield stepscope_capture
@@ -99,6 +103,43 @@ def test_an_optimizer_that_holds_copies_of_the_weights_is_counted_once():
         for copy, weight in zip(copies, model.parameters(), strict=True):
             weight.data.copy_(copy)
     assert reported()["steps"] == 12
+
+
+def attack(model, batch):
+    change = torch.zeros_like(batch, requires_grad=True)
+    model.requires_grad_(False)
+    for _ in range(3):
+        model(batch + change).sum().backward()
+        in_place(change)
+    model.requires_grad_(True)
+    return batch + change.detach()
+
+
+@pytest.mark.parametrize("attacks_first", [False, True])
+def test_an_inner_loop_by_hand_adds_no_step_to_an_optimizers(attacks_first):
+    model = network()
+    for batch in loader(4 * attacks_first):
+        attack(model, batch)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for batch in loader():
+        model(attack(model, batch)).sum().backward()
+        optimizer.step()
+    assert [loop["steps"] for loop in reported()["loops"]] == [12] * (1 + attacks_first)
+
+
+@pytest.mark.parametrize("steps", [0, 12])
+def test_watched_weights_go_with_their_model_and_can_be_swapped(steps):
+    def train():
+        model = network()
+        for batch in loader(steps or 1):
+            model(batch).sum().backward()
+            for weight in model.parameters() if steps else ():
+                in_place(weight)
+        assert not any(map(weakref.getweakrefcount, model.parameters()))
+        return [weakref.ref(weight) for weight in model.parameters()]
+
+    assert [weight() for weight in train()] == [None] * 4
+    assert reported()["steps"] == steps
 
 
 def scoring():

@@ -10,10 +10,10 @@ from stepscope._diagnostics import locations, parts, stacks
 
 class Job:
     def __init__(self):
-        self.calls, self.samples = {}, []
+        self.calls, self.samples = frozenset(), []
 
     def model(self, *inputs, **named):
-        self.calls = parts.with_call(self.calls, stacks.from_frame(sys._getframe(1)))
+        self.calls |= {parts.chain_of(stacks.from_frame(sys._getframe(1)))}
         return Anything()
 
     def at(self, expected, *_):
@@ -125,6 +125,59 @@ def a_buffer_that_is_filled_first(model, at, stream):
         at("", seen)
 
 
+def arguments_that_do_not_reach_the_model(model, at, stream):
+    def train(net, teacher, rows, scale, *, log):
+        scaled = Anything()(rows, scale)
+        log.append(net(scaled), teacher)
+
+    teacher, history = None, Anything()
+    for _ in range(2):
+        teacher, notes = at("", teacher), at("")
+        x = at("input")
+        train(model, teacher, x, scale=at("input"), log=history)
+        train(model, notes, at("input"), 1, log=at("", history))
+
+
+def a_log_that_is_filled_afterwards(model, at, stream):
+    train, history = lambda *given: model(*given), {}
+    for turn in range(2):
+        train(at("input"), history)
+        figure = at("")
+        history[turn] = at("", figure)
+
+
+def input_that_needs_the_present_weights(model, at, stream):
+    def train(net, rows):
+        net(rows)
+
+    for x in stream("input"):
+        x = at("", model, x)
+        train(model, x)
+
+
+def an_attack_that_follows_the_gradient(model, at, stream):
+    change = Anything()
+    for x in stream("input"):
+        model(x, change)
+        direction = at("", change.grad)
+        change = at("", direction)
+
+
+def a_step_with_three_results_that_is_no_environment(model, at, stream):
+    def run_step(trains):
+        return model() if trains else at(""), 0, 0
+
+    def step(trains):
+        return run_step(trains)
+
+    trainer = SimpleNamespace(step=step)
+    for _ in range(2):
+        _loss, _right, _count = trainer.step(True)
+        for _ in range(2):
+            _loss, _right, _count = trainer.step(False)
+            _loss, _right, _count = run_step(False)
+
+
 def an_agent(model, at, stream):
     world = SimpleNamespace(step=lambda _: [at("environment")] * 5)
     scheduler = SimpleNamespace(step=lambda: at(""))
@@ -191,6 +244,11 @@ def updates_by_hand(model, at, stream):
         an_engine,
         a_score_that_steers_training,
         a_buffer_that_is_filled_first,
+        arguments_that_do_not_reach_the_model,
+        a_log_that_is_filled_afterwards,
+        input_that_needs_the_present_weights,
+        an_attack_that_follows_the_gradient,
+        a_step_with_three_results_that_is_no_environment,
         an_agent,
         an_agent_that_learns_at_every_step,
         an_agent_that_acts_with_gradients,

@@ -30,18 +30,19 @@ train(11)
     *["%%stepscope\ntrain(12)"] * 35,
     "%%stepscope\nwith torch.no_grad():\n    for x in torch.ones(14, 4): model(x)",
     "%%stepscope\ntrain(13)\n1 / 0",
-    "%%stepscope\npass",
+    "%%stepscope\n7;",
 ]
 results = [shell.run_cell(cell.replace("\\\\n", "\n")) for cell in cells]
 errors = [type(result.error_in_exec).__name__ for result in results if not result.success]
-print("\n" + json.dumps([shown, results[2].result, shell.user_ns["result"], errors]))
+values = [results[2].result, results[-1].result]
+print("\n" + json.dumps([shown, values, shell.user_ns["result"], errors]))
 """
 
 
 def test_a_notebook_cell_gets_a_verdict_on_itself_alone(tmp_path):
     done = jobs.run([*jobs.PLAIN, jobs.write_script(tmp_path, NOTEBOOK)], tmp_path, IPYTHONDIR=".")
     (slow, *later), value, variable, errors = json.loads(done.stdout.splitlines()[-1])
-    assert (value, variable, errors) == (21, 20, ["ZeroDivisionError"])
+    assert (value, variable, errors) == ([21, None], 20, ["ZeroDivisionError"])
     assert (slow["steps"], slow["findings"][0]["id"]) == (20, "input_bound")
     assert [cell["steps"] for cell in later] == [12] * 35 + [14, 13, 0]
     assert [cell["inference"] for cell in later[-3:]] == [True, False, False]

@@ -99,13 +99,13 @@ def _predict(original: Function) -> Function:
     aside = _aside(original)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        loop = local.loop
-        if _thread.fit or not loop.declare_inference():
+        if _thread.fit or not (inference := local.loop.declare_inference()):
             return aside(*args, **kwargs)
         try:
+            inference.is_in_call = True
             return original(*args, **kwargs)
         finally:
-            loop.end_inference()
+            inference.is_in_call = False
 
     return call
 
@@ -113,7 +113,7 @@ def _predict(original: Function) -> Function:
 def _predicted(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         loop = local.loop
-        if loop.inference and loop.inference.is_declared:
+        if loop.inference and loop.inference.is_in_call:
             loop.inference.note_pass(0)
             loop.look_back()
         return original(*args, **kwargs)

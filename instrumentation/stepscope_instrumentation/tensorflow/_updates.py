@@ -51,6 +51,8 @@ def set_up(optimizer: Any) -> None:
 
 def expect_steps(loop: Loop) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
+    if loop.inference:
+        loop.end_inference()
     if alive and not loop.is_running and loop.thread is threading.main_thread():
         loop.start()
 

@@ -52,4 +52,5 @@ def _shards(dataset: Any) -> int:
 def _asks_for_worker(dataset: Any) -> bool:
     own = [base for base in type(dataset).__mro__ if not base.__module__.startswith("torch.")]
     methods = [m for base in own for m in vars(base).values() if type(m) is FunctionType]
-    return any("get_worker_info" in method.__code__.co_names for method in methods)
+    used = {name for method in methods for name in method.__code__.co_names}
+    return {"get_worker_info", "num_workers"} <= used  # the id alone may only seed it

@@ -3,6 +3,7 @@
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -49,8 +50,9 @@ def _set_up(optimizer: Any) -> None:
     _remember(optimizer)
     loop = local.loop
     _end_failed_updates(loop, sys._getframe())
-    if loop.trials.has_updated and _trains_another_model(optimizer, loop):
+    if loop.updates_by_hand or (loop.trials.has_updated and _trains_another_model(optimizer, loop)):
         loop.start_anew()
+        loop.updates_by_hand = False
     loop.setting_up()
 
 
@@ -64,17 +66,24 @@ def _trains_another_model(optimizer: Any, loop: Loop) -> bool:
         return False
     if not (trials.models or trials.optimizers):
         return trials.has_had_models
-    modules = [reference() for reference in list(trials.models.values())]
-    seen, trained = set(map(id, modules)), set[int]()
-    for module in modules:
-        trained.update(map(id, fields(module).get("_parameters", {}).values()))
-        for child in fields(module).get("_modules", {}).values():
-            if id(child) not in seen:
-                seen.add(id(child))
-                modules.append(child)
+    trained = {id(p) for module in modules_of(loop) for p in own_parameters(module).values()}
     for reference in list(trials.optimizers.values()):
         trained.update(map(id, _parameters(reference())))
     return trained.isdisjoint(map(id, _parameters(optimizer)))
+
+
+def modules_of(loop: Loop) -> Iterator[Any]:
+    """Those of the models that ran before its first update, last layers first."""
+    waiting, seen = [reference() for reference in list(loop.trials.models.values())], set[int]()
+    while waiting:
+        if (module := waiting.pop()) is not None and id(module) not in seen:
+            seen.add(id(module))
+            yield module
+            waiting += fields(module).get("_modules", {}).values()
+
+
+def own_parameters(module: Any) -> dict[str, Any]:
+    return dict(fields(module).get("_parameters", {}).items())
 
 
 def all_parameters() -> list[Any]:

@@ -1,14 +1,17 @@
 """Finds updates that no `torch.optim.Optimizer` makes, from what becomes of a few weights."""
 
 import ctypes
+import weakref
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from stepscope.instrumentation import guarded
 from stepscope.instrumentation._internal import Authority, Loop
-from stepscope_instrumentation.torch import _distributed, _optimizers
+from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._frames import unobserved
 
 _WATCHED = 3
@@ -27,30 +30,49 @@ class _State(NamedTuple):
 @guarded
 def find_weights(loop: Loop, outputs: Any) -> list[Any]:
     """Those to watch, if any. Call it before a backward pass."""
-    if loop.detector.authority is not Authority.DETECTION or loop.in_marked_step:
-        return []
-    if _optimizers.alive and _distributed.has_peers:  # whose optimizer may hold only shards
+    # Beside an optimizer, what is updated by hand is an inner loop: an attack, a task.
+    is_told = loop.detector.authority is not Authority.DETECTION or loop.in_marked_step
+    if is_told or _optimizers.alive:
         return []
     with unobserved():
-        weights = _nearest_leaves(outputs)
-    has_optimizer = not set(map(id, weights)).isdisjoint(map(id, _optimizers.all_parameters()))
-    return [] if has_optimizer else weights
+        return _nearest_leaves(outputs)
 
 
 @guarded
 def watch(loop: Loop, weights: list[Any]) -> None:
     """Call it after the backward pass."""
-    before = _states(weights)
+    references = _references(loop, weights)
+    before = _states([get() for get in references])
 
     def has_ended(next_model: int | None) -> bool:
         if loop.trials.has_updated:
             loop.has_ended = None
             return False
-        is_updated = any(map(_shows_update, before, _states(weights)))
+        present = [get() for get in references]
+        if any(weight is None for weight in present):  # the model has gone, after its last step
+            loop.has_ended = None
+            return loop.updates_by_hand
+        is_updated = any(map(_shows_update, before, _states(present)))
         loop.updates_by_hand |= is_updated
         return is_updated
 
     loop.has_ended = has_ended
+
+
+def _references(loop: Loop, weights: list[Any]) -> list[Callable[[], Any]]:
+    """Through its module if it has one, since `swap_tensors` refuses a weakly referenced tensor."""
+    bare, found = {id(weight): weight for weight in weights}, list[Callable[[], Any]]()
+    for module in _optimizers.modules_of(loop):
+        for name, parameter in _optimizers.own_parameters(module).items():
+            if bare.pop(id(parameter), None) is not None:
+                found.append(partial(_parameter, weakref.ref(module), name))
+        if not bare:
+            break
+    return found + [partial(bare.get, key) for key in bare]
+
+
+def _parameter(module: "weakref.ref[Any]", name: str) -> Any:
+    return _optimizers.own_parameters(module()).get(name)
 
 
 def _shows_update(before: _State, now: _State) -> bool:

@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, CodeType, ModuleType
 from stepscope._diagnostics.stacks import Frame
 
 _PREFIXES = ("PUSH_NULL", "EXTENDED_ARG")
+_PLAIN_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_METHOD")
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,6 +63,22 @@ def is_call(code: CodeType, index: int) -> bool:
     return instructions(code)[index].opname.startswith("CALL")
 
 
+def arguments(code: CodeType, call: int) -> dict[int | str, range] | None:
+    """The instructions of each, by position or keyword. None if they are unpacked."""
+    listed = instructions(code)
+    if listed[call].opname not in _PLAIN_CALLS:
+        return None
+    last, keywords = call - 1 - (listed[call - 1].opname == "PRECALL"), ()
+    if listed[call].opname.endswith("_KW") or listed[last].opname == "KW_NAMES":
+        last, keywords = last - 1, code.co_consts[listed[last].arg or 0]
+    spans: dict[int | str, range] = {}
+    for key in reversed([*range((listed[call].arg or 0) - len(keywords)), *keywords]):
+        last -= listed[last].opname == "EXTENDED_ARG"
+        spans[key] = range(expression_start(code, last), last + 1)
+        last = spans[key].start - 1
+    return spans
+
+
 def expression_start(code: CodeType, last: int, values: int = 1) -> int:
     """The index from which the instructions up to `last` leave that many values on the stack."""
     listed = instructions(code)
@@ -74,7 +91,18 @@ def expression_start(code: CodeType, last: int, values: int = 1) -> int:
 
 @functools.lru_cache(maxsize=256)
 def instructions(code: CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
+    return [part for whole in dis.get_instructions(code) for part in _parts(whole)]
+
+
+def _parts(instruction: dis.Instruction) -> list[dis.Instruction]:
+    """From Python 3.13 on, one may load or store two variables."""
+    if instruction.opname.count("FAST") < 2:
+        return [instruction]
+    names = [f"{verb}_FAST" for verb in instruction.opname.split("_") if verb in ("LOAD", "STORE")]
+    return [
+        instruction._replace(opname=name, opcode=dis.opmap[name], argval=variable)
+        for name, variable in zip(names, instruction.argval, strict=True)
+    ]
 
 
 def index_at(code: CodeType, offset: int) -> int:

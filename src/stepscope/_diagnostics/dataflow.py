@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterable
 from types import CodeType
+from typing import NamedTuple
 
 from stepscope._diagnostics import bytecode, statements
 from stepscope._diagnostics.statements import Name, Statement
@@ -15,29 +16,48 @@ _ENVIRONMENT = re.compile(r"(?<![a-z])(v|vec)?env(s|ironment)?(?![a-z])")
 Indices = frozenset[int]  # of instructions
 
 
+class Site(NamedTuple):
+    """A call of a model, or of a function that leads to one."""
+
+    call: int
+    batch: tuple[range, ...] = ()  # the arguments that reach the model
+    given: tuple[Name, ...] = ()  # the names in those
+    models: tuple[Name, ...] = ()
+
+
 @functools.lru_cache(maxsize=256)
-def feeding(code: CodeType, calls: Indices) -> Indices:
-    """Not what works on the model's own results, as a loss's inputs or a hidden state do."""
-    owners, found = statements.of_code(code), set[int]()
-    calling = {owners[call] for call in calls}
-    wanted: list[tuple[Statement, Name]] = []
-    results = _derived(_around(code, calls), [n for statement in calling for n in statement.writes])
-    for call in filter(functools.partial(bytecode.is_call, code), calls):
-        first = bytecode.expression_start(code, call)
-        arguments = owners[call].names(first, call)[1:]
-        wanted += [(earlier, name) for earlier in owners[call].before for name in arguments]
-        if not (_any_overlap(results, arguments) or any(first <= c < call for c in calls)):
-            found.update(range(first, call))
-    for source in _sources(wanted) - calling:
-        if not _any_overlap(results, source.names()):
-            found.update(_inner_loop(code, source, calls) if source.fills else source.span)
+def feeding(code: CodeType, sites: frozenset[Site]) -> Indices:
+    """Not what works on the model or its results, as a loss's inputs or a hidden state do."""
+    owners, calls, found = statements.of_code(code), calls_of(sites), set[int]()
+    calling, models = {owners[call] for call in calls}, {m for site in sites for m in site.models}
+    around = _around(code, calls)
+    given_back = calling | {s for s in around if any("grad" in name for name in s.names())}
+    results = _derived(around, [name for statement in given_back for name in statement.writes])
+
+    def is_input(names: list[Name]) -> bool:
+        return models.isdisjoint(names) and not _any_overlap(results, names)
+
+    for site in sites:
+        for span in site.batch:
+            if calls.isdisjoint(span) and is_input(owners[site.call].names(span[0], span[-1])):
+                found.update(span)
+        for source in sources(code, site) - calling:
+            if is_input(source.names()):
+                found.update(_inner_loop(code, source, calls) if source.fills else source.span)
     return frozenset(found)
 
 
+def calls_of(sites: Iterable[Site]) -> Indices:
+    return frozenset(site.call for site in sites)
+
+
 @functools.lru_cache(maxsize=256)
-def stepping_environment(code: CodeType, calls: Indices) -> tuple[Indices, Indices]:
+def stepping_environment(
+    code: CodeType, calls: Indices, step_is_models: bool
+) -> tuple[Indices, Indices]:
     """The statements that do, and the loops around them in which nothing trains."""
-    steps = [s for s in _matching(code, _steps_environment) if calls.isdisjoint(s.span)]
+    matches = functools.partial(_steps_environment, by_results=not step_is_models)
+    steps = [s for s in _matching(code, matches) if calls.isdisjoint(s.span)]
     return _union(s.span for s in steps), _union(_inner_loop(code, s, calls) for s in steps)
 
 
@@ -53,8 +73,10 @@ def descending(code: CodeType, calls: Indices) -> Indices:
     return _union(found)
 
 
-def _sources(wanted: list[tuple[Statement, Name]]) -> set[Statement]:
+def sources(code: CodeType, site: Site) -> set[Statement]:
     """Goes back along every path, from each name's use to the statements that gave it its value."""
+    before = statements.of_code(code)[site.call].before
+    wanted = [(earlier, name) for earlier in before for name in site.given]
     found, seen = set[Statement](), set[tuple[Statement, Name]]()
     while wanted and len(seen) < _MAX_VISITS:
         if (visit := wanted.pop()) in seen:
@@ -63,7 +85,9 @@ def _sources(wanted: list[tuple[Statement, Name]]) -> set[Statement]:
         statement, name = visit
         is_replaced = any(name[: len(written)] == written for written in statement.writes)
         names = [] if is_replaced and not statement.is_conditional else [name]
-        if _any_overlap(statement.writes | statement.fills, [name]):
+        # What is filled after the call is a log or a history, not the next batch.
+        filled = statement.fills if statement.span.start < site.call else set()
+        if _any_overlap(statement.writes | filled, [name]):
             found.add(statement)
             names += statement.names()
         wanted += [(earlier, name) for earlier in statement.before for name in names]
@@ -86,10 +110,11 @@ def _any_overlap(written: Collection[Name], read: Iterable[Name]) -> bool:
     )
 
 
-def _steps_environment(statement: Statement) -> bool:
-    """As `env.step(action)` does, or any `step` whose results are those of Gym's."""
+def _steps_environment(statement: Statement, by_results: bool) -> bool:
+    """As `env.step(action)` does, or any method `step` whose results are those of Gym's."""
+    is_like_gym = by_results and statement.unpacks in _GYM_RESULTS
     return any(
-        _ENVIRONMENT.search(".".join(name[-2:])) or statement.unpacks in _GYM_RESULTS
+        _ENVIRONMENT.search(".".join(name[-2:])) or (is_like_gym and name[1:][-1:] == ("step",))
         for name in statement.called
         if "step" in name[-1].split("_")
     )

@@ -67,7 +67,7 @@ class Monitor:
         loop.call_stack = stacks.from_frame(sys._getframe(1))
 
     def note_model_call(self, loop: Loop) -> None:
-        loop.model_calls = parts.with_call(loop.model_calls, stacks.from_frame(sys._getframe(1)))
+        loop.model_calls |= {parts.chain_of(stacks.from_frame(sys._getframe(1)))}
 
     @guarded
     def before_switch(self, loop: Loop) -> None:

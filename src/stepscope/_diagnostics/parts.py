@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from types import CodeType
 
 from stepscope import _names as names
-from stepscope._diagnostics import bytecode, dataflow, locations, stacks
+from stepscope._diagnostics import bytecode, call_sites, dataflow, locations, stacks
+from stepscope._diagnostics.call_sites import Chain, Sites
 from stepscope._diagnostics.dataflow import Indices
 from stepscope._diagnostics.locations import Location
 from stepscope._diagnostics.stacks import Frame, Stack
@@ -18,19 +19,18 @@ _MAX_HELPERS = 64
 Calls = Mapping[CodeType, Indices]
 
 
-def with_call(calls: Calls, stack: Stack) -> dict[CodeType, Indices]:
+def chain_of(stack: Stack) -> Chain:
     """`stack` is that of a call of a model."""
-    added = dict(calls)
-    for frame in _named(stack):
-        added[frame.code] = added.get(frame.code, frozenset()) | {_index(frame)}
-    return added
+    return tuple((frame.code, _index(frame)) for frame in _named(stack))
 
 
-def refine(location: Location, stack: Stack, calls: Calls, updates_by_hand: bool) -> Location:
+def refine(
+    location: Location, stack: Stack, chains: frozenset[Chain], updates_by_hand: bool
+) -> Location:
     """With its part, and with a better name where that shows one."""
     if location.part:
         return location
-    part = _part(frames := _named(stack), calls, updates_by_hand)
+    part = _part(frames := _named(stack), call_sites.of_chains(chains), updates_by_hand)
     if part == names.ENVIRONMENT:
         location = locations.of_environment(frames[::-1]) or location
     elif part == names.INPUT and stack[0].module.startswith(_WAITING):
@@ -38,7 +38,8 @@ def refine(location: Location, stack: Stack, calls: Calls, updates_by_hand: bool
     return location._replace(part=part) if part else location
 
 
-def _part(frames: Stack, calls: Calls, updates_by_hand: bool) -> str:
+def _part(frames: Stack, sites: Sites, updates_by_hand: bool) -> str:
+    calls = {code: dataflow.calls_of(own) for code, own in sites.items()}
     # Up to this frame, the thread stands where it does when it calls the model.
     depth = next((n for n, f in enumerate(frames) if _index(f) not in calls.get(f.code, ())), None)
     if depth is None or frames[depth].code not in calls:
@@ -54,16 +55,18 @@ def _part(frames: Stack, calls: Calls, updates_by_hand: bool) -> str:
     ):
         return names.UPDATE
     is_in_model = any(frame.code.co_name == "forward" for frame in frames[: depth + 1])
-    feeds = not is_in_model and _index(parting) in dataflow.feeding(parting.code, own)
+    feeds = not is_in_model and _index(parting) in dataflow.feeding(
+        parting.code, sites[parting.code]
+    )
     return names.INPUT if feeds else ""
 
 
 def _collecting(frames: Stack, calls: Calls) -> str:
-    part = ""
+    part, step_is_models = "", any(code.co_name == "step" for code in calls)
     for frame in frames:
         if "step" in " ".join(frame.code.co_names + frame.code.co_varnames):
             own = calls.get(frame.code, frozenset())
-            steps, loops = dataflow.stepping_environment(frame.code, own)
+            steps, loops = dataflow.stepping_environment(frame.code, own, step_is_models)
             if _index(frame) in steps:
                 return names.ENVIRONMENT
             part = names.ROLLOUT if _index(frame) in loops else part

@@ -19,7 +19,7 @@ _LEAVING = ("RETURN", "RAISE", "RERAISE")
 _NO_WAY_ON = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", *_LEAVING)
 _COMPREHENDING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")  # inline from Python 3.12 on
 _NOT_UPDATES = ("clip_grad_norm_", "clip_grad_value_", "requires_grad_")
-_FILLING = ("append", "extend", "add", "push", "put", "insert", "store")
+_FILLING = ("append", "appendleft", "extend", "add", "push", "put", "put_nowait", "insert", "store")
 
 
 @dataclass(eq=False)
@@ -101,14 +101,10 @@ def _statement(code: CodeType, span: range) -> Statement:
             if not (in_name := operation != "STORE_ATTR"):
                 made.writes.add(reads.pop()[1])
         elif any(kind in operation for kind in _VARIABLES):
-            # From Python 3.13 on, one instruction may load or store two.
-            verbs = [word for word in operation.split("_") if word in ("LOAD", "STORE")]
-            variables = argument if type(argument) is tuple else (argument,)
-            for verb, variable in zip(verbs, variables, strict=False):
-                if in_name := verb == "LOAD":
-                    reads.append((index, (variable,)))
-                else:
-                    made.writes.add((variable,))
+            if in_name := operation.startswith("LOAD"):
+                reads.append((index, (argument,)))
+            elif operation.startswith("STORE"):
+                made.writes.add((argument,))
         elif operation == "STORE_SUBSCR":
             made.fills.update(made.names(bytecode.expression_start(code, index - 1, 2))[:1])
         elif operation == "INPLACE_SUBTRACT" or listed[index].argrepr == "-=":
@@ -119,7 +115,7 @@ def _statement(code: CodeType, span: range) -> Statement:
             made.called += made.names(bytecode.expression_start(code, index))[:1]
         elif operation == "POP_TOP":
             methods = [name for name in made.called[-1:] if name[1:]]
-            made.fills.update(name[:-1] for name in methods if name[-1].startswith(_FILLING))
+            made.fills.update(name[:-1] for name in methods if name[-1] in _FILLING)
         elif operation == "FOR_ITER":  # the iterator has no name, so it gets one
             reads.append((index, (f"iterator {span.start}",)))
     if span.stop < len(listed) and _begins_loop(listed, span.stop):

@@ -17,6 +17,7 @@ class Inference:
 
     def __init__(self, loop: "Loop", is_declared: bool = False) -> None:
         self.is_declared = is_declared  # by a framework, which then tells each batch's end itself
+        self.is_in_call = False  # of that framework, which may set things up as if to train
         self.batches = 0
         self.reads_loader = False
         self.displaced: Publisher | None = None  # which was ready for training

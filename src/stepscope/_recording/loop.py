@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepscope._export.record import SpanRecord
@@ -32,6 +31,7 @@ from stepscope._recording.trials import Trials
 from stepscope._runtime.guard import guarded
 
 if TYPE_CHECKING:
+    from stepscope._diagnostics.call_sites import Chain
     from stepscope._diagnostics.stacks import Stack
     from stepscope._runtime.runtime import Runtime
 
@@ -55,8 +55,7 @@ class Loop:
         self.detector = StepDetector()
         self.trials = Trials()
         self.call_stack: Stack = []  # where the thread stood when a step last ended
-        # The instructions, in each function, from which a model was called to work on a batch.
-        self.model_calls: dict[CodeType, frozenset[int]] = {}
+        self.model_calls: frozenset[Chain] = frozenset()  # where a model was given a batch
         self.calls_to_note = 0
         # For a step whose end no hook sees. It is given the id of the model that runs next, if any.
         self.has_ended: Callable[[int | None], bool] | None = None
@@ -92,6 +91,8 @@ class Loop:
 
     def leave_update(self, only_optimizer: bool) -> None:
         """Leave an `UPDATE`, which may have ended a step."""
+        if self.inference:
+            self.end_inference()
         self._append((None, self._now(), only_optimizer))
         self.steps_until_batch -= 1
         if self.steps_until_batch <= 0:
@@ -124,6 +125,8 @@ class Loop:
         self._append((Signal.BEGIN_STEP, self._now(), authority))
 
     def end_step(self, mark: Mark = _ONE_STEP) -> None:
+        if self.inference:
+            self.end_inference()
         self._append((Signal.END_STEP, self._now(), mark))
         self.steps_until_batch -= mark.count
         if self.steps_until_batch <= 0:
@@ -138,15 +141,16 @@ class Loop:
                 self._end_batch()
 
     @guarded
-    def declare_inference(self) -> bool:
-        """For a framework's call that only runs a model. Returns whether its batches are steps."""
+    def declare_inference(self) -> Inference | None:
+        """For a framework's call that only runs a model. None if its batches are no steps."""
+        if (earlier := self.inference) and (earlier.is_declared or earlier.batches):
+            return earlier if earlier.is_declared and not earlier.is_in_call else None
         is_training = self.detector.has_trained or self.detector.has_steps or self.in_marked_step
-        is_under_way = self.inference and (self.inference.is_declared or self.inference.batches)
-        if is_training or is_under_way or self.thread is not threading.main_thread():
-            return False
+        if is_training or self.thread is not threading.main_thread():
+            return None
         self.inference = Inference(self, is_declared=True)
         self._append((Signal.SET_UP, self._now(), None))
-        return True
+        return self.inference
 
     def begin_inference(self, steps_until_start: int) -> Publisher | None:
         """Call it under the lock. Returns the publisher that it leaves."""
@@ -157,9 +161,10 @@ class Loop:
     @guarded
     def end_inference(self) -> None:
         """If the thread goes on to train, its batches so far were part of its start."""
-        if (inference := self.inference) and inference.batches:
-            self.start_over(inference.displaced)
-        self.inference = self.has_ended = None
+        if (inference := self.inference) and not inference.is_in_call:
+            if inference.batches:
+                self.start_over(inference.displaced)
+            self.inference = self.has_ended = None
 
     def start_over(self, publisher: Publisher | None = None) -> None:
         """What follows is another loop, whatever it trains."""
@@ -168,7 +173,7 @@ class Loop:
         with self.runtime.lock:
             self._take_events(impatient=True)
             self.detector, self.trials, self._publisher = StepDetector(), Trials(), publisher
-        self.model_calls, self.has_ended = {}, None
+        self.model_calls, self.has_ended = frozenset(), None
         self.steps_until_batch, self.updates_by_hand = 0, False
 
     def begin_part(self) -> None:
@@ -202,8 +207,7 @@ class Loop:
     def setting_up(self) -> None:
         """What the thread did so far is no part of its first step."""
         self.runtime.prepare()
-        if self.inference and not self.inference.is_declared:
-            self.end_inference()
+        self.end_inference()
         self.trains = True
         self._append((Signal.SET_UP, self._now(), None))
 

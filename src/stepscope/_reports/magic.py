@@ -43,7 +43,8 @@ def _run(shell: Any, cell: str) -> Any:
     source = shell.transform_cell(cell)
     name = shell.compile.cache(source, shell.execution_count)
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    shows_value = tree.body and isinstance(tree.body[-1], ast.Expr) and cell.rstrip()[-1] != ";"
+    last = tree.body.pop() if shows_value else None
     scopes = shell.user_global_ns, shell.user_ns
     exec(shell.compile(tree, name, "exec"), *scopes)
     return last and eval(shell.compile(ast.Expression(last.value), name, "eval"), *scopes)

@@ -74,7 +74,7 @@ def _waits_for_data(rank: Rank) -> Iterator[Finding]:
     if wait < max(total * thresholds.WARNING_SHARE, thresholds.NOTABLE_SECONDS):
         return
     found = blame_loader(rank, loader, names.EVALUATION)
-    remedy = input_remedies.for_loader(_evaluating(rank, wait), loader, wait, found)
+    remedy = input_remedies.for_loader(_evaluating(rank, loader, wait), loader, wait, found)
     yield Finding(
         "input_bound",
         severity_of(wait / total),
@@ -96,7 +96,7 @@ def _wait(loader: Loader) -> float:
     return loader.evaluation_wait - restart_seconds(loader, names.EVALUATION)
 
 
-def _evaluating(rank: Rank, wait: float) -> Rank:
+def _evaluating(rank: Rank, loader: Loader, wait: float) -> Rank:
     """Its evaluation as a loop of its own, since workers can only overlap that."""
     seconds = max(rank.phases.get(names.EVALUATION, 0.0), wait * 1.001)
     part, cpu = seconds / rank.seconds, rank.cpu
@@ -104,4 +104,10 @@ def _evaluating(rank: Rank, wait: float) -> Rank:
         name: getattr(cpu, name) * part for name in ("process", "wait", "host_busy", "host_idle")
     }
     phases = {names.DATA: wait, names.FORWARD: seconds - wait}
-    return Rank(steps=max(round(rank.steps * part), 1), phases=phases, cpu=replace(cpu, **used))
+    batches = loader.work.batches * loader.evaluation_wait / (loader.evaluation_wait + loader.wait)
+    return Rank(
+        steps=max(round(rank.steps * part), 1),
+        samples=round(batches * loader.settings.get("batch_size", 1)),
+        phases=phases,
+        cpu=replace(cpu, **used),
+    )

@@ -159,7 +159,10 @@ def _more_workers(loader: Loader, workers: int) -> tuple[Action | None, str]:
         how = f"The library will split it among the workers by its {count(shards, 'shard')}."
         how += " More shards would allow more workers." * (workers == shards)
     else:
-        how = "Check that its code will split it among the workers, with a shard for each."
+        how = (
+            "Check that its code will split it among the workers, with a shard for each, or every "
+            "sample will be trained on several times."
+        )
     return action, f"{how} {_OTHER_ORDER} {change}"
 
 
