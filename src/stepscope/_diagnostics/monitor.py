@@ -13,6 +13,7 @@ from stepscope._diagnostics.stalls import StallDetector
 from stepscope._diagnostics.suspension import Heartbeat
 from stepscope._recording import probes
 from stepscope._recording.detector import StepDetector
+from stepscope._recording.events import Authority
 from stepscope._recording.functions import FunctionTable
 from stepscope._recording.loop import Loop
 from stepscope._runtime.guard import guarded
@@ -183,7 +184,9 @@ class Monitor:
                 continue
             kind = work.of_stack(stack, loop.call_stack, in_python)
             location = self._locator.locate(stack, loop.call_stack)
-            location = parts.refine(location, stack, loop.model_calls, loop.updates_by_hand)
+            refined = parts.refine(location, stack, loop.model_calls, loop.updates_by_hand)
+            times_any_source = loop.detector.authority is Authority.FRAMEWORK
+            location = location if times_any_source and refined.part == names.INPUT else refined
             location = location._replace(work=location.work or kind)
             with runtime.lock:
                 # The collector's time is not that of whatever allocated last.
