@@ -140,7 +140,3 @@ def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
         assert finding["culprit"].startswith("Slow.__getitem__ (")
         assert finding["action"]["settings"]["workers"] > workers
     assert generator["culprit"].startswith("generate (")
-    # The fetch is timed, so what Keras does around it is not guessed to be input.
-    functions = [f for loop in jobs.stored_run(tmp_path).typical.loops for f in loop.functions]
-    assert functions
-    assert "input" not in {function.part for function in functions}

@@ -182,3 +182,28 @@ def test_a_stream_that_only_seeds_by_its_worker_is_not_split(deals_out):
             yield from range(worker.id, 8, worker.num_workers)
 
     assert facts((Dealt if deals_out else Seeded)())["split"] == deals_out
+
+
+def test_no_input_is_guessed_under_a_trainer_which_times_its_own(tmp_path):
+    source = """
+        import time, torch
+        from stepscope.instrumentation import current_loop
+
+        def tidy_up():
+            time.sleep(0.03)
+            return torch.ones(4)
+
+        model, loop = torch.nn.Linear(4, 1), current_loop()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(60):
+            batch = tidy_up()
+            loop.begin_step()
+            model(batch).backward()
+            optimizer.step()
+            loop.end_step()
+    """
+    jobs.run([*jobs.STEPSCOPE_RUN, jobs.write_script(tmp_path, source)], tmp_path)
+    report = jobs.report(tmp_path)
+    assert "data" not in report["phases"]
+    culprits = {finding["id"]: finding["culprit"] for finding in report["findings"]}
+    assert culprits["host_overhead"].startswith("tidy_up (")
