@@ -21,7 +21,8 @@ def assert_same_report(folder, run, store, expected):
         assert queried[key] == stored[key]
     assert queried["phases"] == pytest.approx(stored["phases"], abs=store.tolerance)
     wall = stored["wall"]
-    if queried["state"] == "running":  # as a scraped job was when last seen
+    # A scraped job was running when last seen, unless a scrape fell into a rank's exit.
+    if queried["state"] == "running" and not queried["wall"]["ending"]:
         wall |= {"seconds": wall["seconds"] - wall["ending"], "ending": 0}
     assert queried["wall"] == pytest.approx(wall, abs=store.tolerance)
     assert [m["class"] for m in queried["modules"]] == [m["class"] for m in stored["modules"]]
@@ -55,7 +56,8 @@ def test_the_findings_are_those_of_the_run_store(request, folder, store, run, ex
     if "input_bound" in expected:
         assert "Linear" in [module["class"] for module in report["modules"]]
         assert report["functions"]["data"][0]["name"].startswith("decode")
-    assert report["state"] == ("finished" if store == "victoria" else "running")
+    saw_every_exit = store == "victoria" or {r["state"] for r in report["ranks"]} == {"finished"}
+    assert report["state"] == ("finished" if saw_every_exit else "running")
 
 
 def test_a_stored_run_is_exported_to_a_store_that_keeps_the_dots(
