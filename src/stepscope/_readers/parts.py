@@ -7,6 +7,7 @@ from stepscope._run import FunctionTime, Rank, Seconds
 
 _MIN_SAMPLED_SECONDS = 0.05
 _AS_GOOD_AS_ALL = 0.95
+_LEAST_SHARE = 0.05  # of the loop's time
 _TRUE_PHASES = {names.UPDATE: names.OPTIMIZER} | dict.fromkeys(
     (names.INPUT, names.PREFETCHED, names.ENVIRONMENT, names.ROLLOUT), names.DATA
 )
@@ -17,6 +18,7 @@ Shares = dict[str, dict[str, float]]  # by the timers' phase, and then by the tr
 def with_true_phases(rank: Rank) -> Rank:
     own = [f for f in rank.functions if not f.process and f.work != names.COLLECTOR]
     shares = {phase: found for phase in rank.phases if (found := _shares(own, phase))}
+    shares = {phase: found for phase, found in shares.items() if _is_notable(rank, phase, found)}
     if not shares:
         return rank
     early = shares
@@ -47,6 +49,12 @@ def _shares(functions: list[FunctionTime], phase: str) -> dict[str, float]:
     if phase == names.EVALUATION and shares.get(names.DATA, 0.0) >= _AS_GOOD_AS_ALL:
         return {names.DATA: 1.0}
     return shares
+
+
+def _is_notable(rank: Rank, phase: str, shares: dict[str, float]) -> bool:
+    """A few stray samples must not blur what the timers measured exactly."""
+    share = sum(shares.values())
+    return share >= _AS_GOOD_AS_ALL or share * rank.phases[phase] >= _LEAST_SHARE * rank.seconds
 
 
 def _moved(seconds: Seconds, shares: Shares) -> Seconds:
