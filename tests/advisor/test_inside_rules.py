@@ -14,6 +14,7 @@ from stepscope._run import (
     Model,
     Module,
     ShortCalls,
+    Window,
     Work,
 )
 from stepscope.advisor._rules import advise
@@ -169,6 +170,40 @@ def test_a_host_whose_speed_changes_neither_hides_a_slowdown_nor_makes_one(
     steps = [step | {"other": 0.003 + n * growth} for n, step in enumerate(steady())]
     paced = [{p: s * pace[n // 40] for p, s in step.items()} for n, step in enumerate(steps)]
     assert ("slowdown" in findings(rank_of(paced))) == is_slowdown
+
+
+def in_windows(*windows):
+    """Each is its steps, and its milliseconds in `data` and in `other`."""
+    made = [
+        Window(time, steps, {"data": data / 1000, "other": other / 1000})
+        for time, (steps, data, other) in enumerate(windows)
+    ]
+    steps = [
+        {phase: seconds / window.steps for phase, seconds in window.phases.items()}
+        for window in made
+        for _ in range(window.steps)
+    ]
+    return rank_of(steps, windows=tuple(made))
+
+
+def test_a_late_spike_is_no_slowdown_though_the_steps_before_happen_to_rise():
+    before = [(4, 4 * wait, 8) for wait in (60, 48, 49, 55, 56, 60, 61, 62, 62, 63)]
+    assert list(warnings(in_windows(*before, (9, 308, 620), (6, 353, 11), (1, 118, 1)))) == [
+        "input_bound"
+    ]
+
+
+@pytest.mark.parametrize(
+    "waits", [(30, 10, 20, 30, 45, 60), (30, 10, 70, 20, 65, 30, 62, 45, 61, 60, 60)]
+)
+def test_a_few_windows_that_workers_fill_unevenly_are_no_slowdown(waits):
+    assert "slowdown" not in findings(in_windows(*[(4, 4 * wait, 8) for wait in waits]))
+
+
+def test_a_spike_does_not_hide_a_slowdown():
+    windows = [(4, 4, 40 + 10 * n) for n in range(13)]
+    windows[4] = (9, 9, 900)
+    assert "slowdown" in warnings(in_windows(*windows))
 
 
 def evaluating(seconds, every=20, **fields):

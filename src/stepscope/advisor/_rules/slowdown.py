@@ -1,10 +1,11 @@
 """Steps that keep getting slower."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 from stepscope import _names as names
-from stepscope._run import Rank, Run, Seconds
+from stepscope._run import Rank, Run, Seconds, Window
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
@@ -32,8 +33,10 @@ def slowdown(run: Run) -> Iterator[Finding]:
     phase = max(rises, key=rises.__getitem__)
     if not (_keeps_rising(totals, graph_grows(rank)) or _outgrows_the_rest(levels, phase)):
         return
-    earliest = windows_after_warmup(rank)[:1]
-    first = min(totals[0], sum(usual_seconds(earliest, phase) for phase in _PHASES))
+    windows = windows_after_warmup(rank)
+    if not graph_grows(rank) and _trend(windows, phase) < thresholds.SLOWDOWN_TREND:
+        return
+    first = min(totals[0], sum(usual_seconds(windows[:1], phase) for phase in _PHASES))
     evidence = (
         f"A step took {duration(first)} early in the run and {duration(totals[-1])} at its "
         f"end. Most of the rise is in {phase}."
@@ -77,8 +80,22 @@ def _levels(rank: Rank) -> list[Seconds]:
     if len(windows) < _PARTS or (is_crowded and not graph_grows(rank)):
         return []
     edges = [len(windows) * part // _PARTS for part in range(_PARTS + 1)]
-    parts = [windows[first:last] for first, last in itertools.pairwise(edges)]
+    parts = [_without_slowest(windows[first:last]) for first, last in itertools.pairwise(edges)]
     return [{phase: usual_seconds(part, phase) for phase in _PHASES} for part in parts]
+
+
+def _without_slowest(windows: list[Window]) -> list[Window]:
+    """A spike's window may hold enough steps to be the median: the loader catches up in it."""
+    ordered = sorted(windows, key=lambda w: sum(w.phases.get(p, 0.0) for p in _PHASES) / w.steps)
+    return ordered[:-1] or windows
+
+
+def _trend(windows: list[Window], phase: str) -> float:
+    """Mann and Kendall's score. Five noisy levels alone fall into order once in 120 runs."""
+    times = [window.phases.get(phase, 0.0) / window.steps for window in windows]
+    rising = sum((b > a) - (b < a) for a, b in itertools.combinations(times, 2))
+    count = len(times)
+    return rising / math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
 
 
 def _outgrows_the_rest(levels: list[Seconds], phase: str) -> bool:

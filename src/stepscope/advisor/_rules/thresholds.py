@@ -90,6 +90,7 @@ THREADS_WAIT_SHARE = 0.1
 SLOWDOWN_RISE = 0.5
 SLOWDOWN_REST_SHARE = 0.2  # of a step, for the other phases to show the host's speed
 SLOWDOWN_STEADINESS = 0.1  # of the rise, in all but one of its four parts
+SLOWDOWN_TREND = 2.5  # standard deviations of chance; it takes six windows or more
 
 MIN_SHORT_CALLS = 20
 SHORT_CALLS_SHARE = 0.3
