@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import sys
+import time
 
+import psutil
 import pytest
 
 from stepscope._cli import main
@@ -96,7 +98,17 @@ def test_a_helpers_ending_is_not_taken_for_the_jobs(tmp_path):
     assert jobs.report(tmp_path)["state"] == "killed"
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def to_a_group_on_a_busy_host(group, number):
+    """The process that tells a group's signals from others gets its turn late."""
+    (witness,) = (child for child in psutil.Process(group).children() if child.name() == "cat")
+    witness.suspend()
+    jobs.wait_until(lambda: witness.status() == psutil.STATUS_STOPPED)
+    os.killpg(group, number)
+    time.sleep(0.3)
+    witness.resume()
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg, to_a_group_on_a_busy_host])
 def test_a_signal_reaches_the_job_exactly_once(tmp_path, send):
     body = """
     import signal

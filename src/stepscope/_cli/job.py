@@ -4,11 +4,13 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
-from types import FrameType
+import threading
+from collections.abc import Callable, Iterator
 
 _RELAYED = ("SIGALRM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-_WITNESS_SECONDS = 0.05
+_WITNESS_SECONDS = 0.05  # a scheduler signals the processes one by one
 
 
 class _Relay:
@@ -21,29 +23,26 @@ class _Relay:
     def __init__(self, job: "subprocess.Popen[bytes]") -> None:
         self._job = job
         self._witness = _start_witness()
-        self._waiting: list[int] = []
+        self._sent_to_group: set[int] = set()
 
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        """A signal that interrupts the handling of another waits its turn, for a live witness."""
-        self._waiting.append(number)
-        if len(self._waiting) == 1:
-            while self._waiting:
-                self._pass_on(self._waiting[0])
-                del self._waiting[0]
-
-    def _pass_on(self, number: int) -> None:
-        if self._witness:
-            try:
-                self._witness.wait(_WITNESS_SECONDS)
-            except subprocess.TimeoutExpired:
+    def serve(self, signals: socket.socket) -> None:
+        while received := signals.recv(1):
+            self._question_witness()
+            if (number := received[0]) in self._sent_to_group:
+                self._sent_to_group.remove(number)
+            elif self._witness:
                 self._job.send_signal(number)
-            else:
-                self.close()
-                self._witness = _start_witness()
-
-    def close(self) -> None:
         if self._witness:
             self._witness.communicate()
+
+    def _question_witness(self) -> None:
+        """Only its exit status is sure: on a busy host it takes any time to die."""
+        if witness := self._witness:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                witness.wait(_WITNESS_SECONDS)
+            self._witness = _start_witness()
+            witness.communicate()
+            self._sent_to_group.add(-witness.returncode)
 
 
 def _start_witness() -> "subprocess.Popen[bytes] | None":
@@ -52,17 +51,29 @@ def _start_witness() -> "subprocess.Popen[bytes] | None":
     return subprocess.Popen([idle], stdin=subprocess.PIPE) if idle else None
 
 
+@contextlib.contextmanager
+def _signals_to(serve: Callable[[socket.socket], None]) -> Iterator[None]:
+    """Python's handlers interrupt each other, and miss a signal that lands just before a wait."""
+    numbers = [getattr(signal, name) for name in _RELAYED if hasattr(signal, name)]
+    relayed = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    thread = threading.Thread(target=serve, args=[reader], name="stepscope relay")
+    with reader, contextlib.ExitStack() as undo:
+        thread.start()
+        undo.callback(thread.join)
+        undo.callback(writer.close)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+        for number in relayed:
+            undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        yield
+
+
 def run(command: list[str], environment: dict[str, str]) -> int:
     """The job's exit status; negative for the signal that ended it."""
-    numbers = [getattr(signal, name) for name in _RELAYED if hasattr(signal, name)]
     job = subprocess.Popen(command, env=environment, close_fds=False)
-    with contextlib.closing(_Relay(job)) as relay:
-        relayed = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
-        before = {number: signal.signal(number, relay) for number in relayed}
-        job.wait()
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    return job.returncode
+    with _signals_to(_Relay(job).serve):
+        return job.wait()
 
 
 def pass_on(status: int) -> int:
