@@ -132,11 +132,14 @@ def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
     done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND=back_end)
     predicting = json.loads(done.stdout.splitlines()[-1])
     assert (predicting["steps"], predicting["inference"]) == (53, True)
+    loops = (predicting, *jobs.report(tmp_path)["loops"])
     *datasets, generator = (
         next(finding for finding in loop["findings"] if finding["id"] == "input_bound")
-        for loop in (predicting, *jobs.report(tmp_path)["loops"])
+        for loop in loops
     )
     for finding, workers in zip(datasets, (1, 1, 2), strict=True):
         assert finding["culprit"].startswith("Slow.__getitem__ (")
+        assert f"The loader has workers={workers}," in finding["evidence"]
         assert finding["action"]["settings"]["workers"] > workers
+    assert loops[2]["context"]["workers"] == 2
     assert generator["culprit"].startswith("generate (")

@@ -55,7 +55,7 @@ def _describe(adapter: Any) -> None:
     if dataset is not None:
         _loaders.set(dataset, loader)
         loader.maker = "keras"
-        loader.describe(num_workers=fields(own.get("enqueuer")).get("workers", 0))
+        loader.describe(num_workers=dataset.workers if own.get("enqueuer") else 0)
 
 
 def _as_tf_dataset(original: Function) -> Function:
