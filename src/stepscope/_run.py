@@ -128,6 +128,7 @@ class Model:
     earlier_nodes: int = 0  # of those, made before that step
     graph_keeper: str = ""  # the module that ties them to it, or what extends a Session's graph
     higher_order: int = 0  # 1 if it takes the gradient of a gradient
+    inner_loop: int = 0  # 1 if a step runs an optimization of its own, as an attack or MAML does
     width: int = 0  # of a batch of sequences, in tokens
     longest: int = 0
     mean_length: int = 0

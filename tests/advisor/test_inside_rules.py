@@ -54,6 +54,24 @@ def looping(nodes, depth, forward=0.02):
     return rank_of(steady(forward=forward, backward=forward), model=model, functions=sampled)
 
 
+def taking_gradients(model, **in_other):
+    sampled = samples("backward", loop=3, large=1) + samples("other", **in_other)
+    return rank_of(steady(backward=0.02, other=0.015), model=model, functions=sampled)
+
+
+def test_an_inner_optimization_is_part_of_the_model_but_what_else_it_calls_is_not():
+    assert set(warnings(taking_gradients(Model(), loop=3))) == {"python_in_step"}
+    assert not warnings(taking_gradients(Model(inner_loop=1), loop=2, large=1))
+    assert set(warnings(taking_gradients(Model(inner_loop=1), sklearn=3))) == {"host_overhead"}
+
+
+def test_a_loop_that_calls_backward_in_each_turn_is_reported_once():
+    loop = GraphLoop(replace(REWARD, line=7), 1000, 4, 0.003, 0.02)
+    rank = taking_gradients(Model(modules=tree(0, 0.014), loops=(loop,)), loop=3)
+    (finding,) = (found for found in advise(run_of(rank)) if found.severity != "info")
+    assert "1,000 autograd nodes" in finding.evidence
+
+
 def test_a_loop_whose_turns_are_independent_is_to_be_batched():
     (finding,) = warnings(looping(1000, 4)).values()
     assert (finding.id, finding.severity) == ("python_in_step", "critical")

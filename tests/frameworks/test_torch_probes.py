@@ -205,6 +205,54 @@ def test_a_loops_graph_shows_whether_its_turns_need_each_other(seen, turn, is_ch
     assert loop.depth >= 100 if is_chain else loop.depth <= 5
 
 
+def attack(model, inputs):
+    for _ in range(10):
+        inputs = inputs.detach().requires_grad_()
+        inputs = inputs + torch.autograd.grad(model(inputs).sum(), inputs)[0].sign()
+    return model(inputs.detach())
+
+
+def attack_in_place(model, inputs):
+    change = torch.zeros_like(inputs, requires_grad=True)
+    for _ in range(10):
+        model(inputs + change).sum().backward()
+        change.data += change.grad.sign()
+    return model(inputs + change.detach())
+
+
+def adapt(model, inputs):
+    weights = dict(model.named_parameters())
+    for _ in range(10):
+        loss = torch.func.functional_call(model, weights, inputs).square().sum()
+        found = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+        weights = {name: w - g / 99 for (name, w), g in zip(weights.items(), found, strict=True)}
+    return torch.func.functional_call(model, weights, inputs)
+
+
+def each_sample(model, inputs):
+    for row in inputs:
+        model(row).sum().backward()
+    return model(inputs)
+
+
+def jacobian(model, inputs):
+    outputs = model(inputs := inputs.clone().requires_grad_())
+    return sum(torch.autograd.grad(row.sum(), inputs, create_graph=True)[0] for row in outputs)
+
+
+@pytest.mark.parametrize(
+    ("step", "inner_loop", "graph_loops"),
+    [(attack, 1, 0), (attack_in_place, 1, 0), (adapt, 1, 0), (each_sample, 0, 1), (jacobian, 0, 0)],
+)
+def test_turns_that_gradients_link_are_not_called_independent(seen, step, inner_loop, graph_loops):
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(STEPS):
+        step(model, torch.ones(10, 4)).sum().backward()
+        optimizer.step()
+    assert (model_seen().inner_loop, len(model_seen().loops)) == (inner_loop, graph_loops)
+
+
 def test_a_deep_model_and_a_librarys_own_recurrence_are_no_loop(seen):
     model = nn.Sequential(*[nn.Linear(4, 4) for _ in range(80)], nn.GRU(4, 4))
     train(model, torch.ones(30, 4), lambda outputs: outputs[0].sum())

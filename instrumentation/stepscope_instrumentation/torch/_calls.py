@@ -21,6 +21,7 @@ class Call:
     nodes: Sequence[NodeFacts] = ()  # its own, not its children's
     repeats: "dict[int, list[Call]] | None" = None  # its children, by the module's id
     site: Location | None = None  # the line that calls one of them again and again
+    inner_turns = 0  # backward passes whose variable an earlier one may have updated
     own_forward = own_backward = forward_seconds = backward_seconds = 0.0
     shown: "Call | None" = None  # itself or the nearest around it that is long enough for a span
 
@@ -43,6 +44,11 @@ class Call:
         calls = self.repeats.setdefault(module_id, [])
         calls.append(child)
         return len(calls)
+
+    @property
+    def has_inner_loop(self) -> bool:
+        """As an attack or MAML has. The graph does not show that its turns need each other."""
+        return self.inner_turns > 1
 
     def own(self, node: NodeFacts) -> None:
         self.nodes = self.nodes or []

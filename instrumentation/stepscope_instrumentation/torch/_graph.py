@@ -43,7 +43,7 @@ def walk(outputs: Iterable[Any], limit: int, leaves: dict[int, bool]) -> list[No
     def reach(functions: Iterable[Any], user: str = "") -> tuple[int, ...]:
         numbers = []
         for function in functions:
-            if type(function).__name__ == "AccumulateGrad":
+            if _is_leaf(function):
                 key = id(function.variable)
                 leaves[key] = leaves.get(key, True) and user.startswith("Embedding")
             elif function is not None:
@@ -61,6 +61,23 @@ def walk(outputs: Iterable[Any], limit: int, leaves: dict[int, bool]) -> list[No
         inputs = reach([following for following, _ in function.next_functions], name)
         nodes.append(Node(NodeFacts(-negated, name, inputs), function))
     return nodes
+
+
+def first_use_of_variable(nodes: list[Node], wanted: Iterable[Any]) -> int:
+    """Of one that gets a gradient and is no parameter, as an attacked input or a fast weight."""
+    with unobserved():
+        made_by = [each.grad_fn for each in wanted if issubclass(type(each), torch.Tensor)]
+    numbers = [function._sequence_nr() for function in made_by if function] or [
+        node.facts.number
+        for node in nodes
+        for following, _ in node.function.next_functions
+        if _is_leaf(following) and not issubclass(type(following.variable), torch.nn.Parameter)
+    ]
+    return min(numbers, default=-1)
+
+
+def _is_leaf(function: Any) -> bool:
+    return type(function).__name__ == "AccumulateGrad"
 
 
 def depth(nodes: Iterable[NodeFacts]) -> int:

@@ -65,6 +65,7 @@ class Probe:
         self._log: list[Any] = []
         self._times: list[float] = []  # of the first entries, as the device has reached them
         self._hooked = 0
+        self._last_pass_at: int | None = None  # the number of the next node, then
         loop.probe = self
 
     @property
@@ -126,6 +127,8 @@ class Probe:
             outputs, _MAX_NODES - self._hooked, self._facts.differentiated if accumulates else {}
         )
         self._hooked += len(nodes)
+        if not self._backward_depth:
+            self._count_inner_turn(nodes, inputs)
         owned = [(node, self._owner_of(node.facts.number)) for node in nodes]
         for node, owner in owned:
             owner.own(node.facts)
@@ -177,8 +180,16 @@ class Probe:
         anatomy.nodes, anatomy.earlier_nodes = self._hooked, len(self._earlier.nodes)
         anatomy.graph_keeper = str((self._keeper and self._keeper.location()) or "")
         self._loop.publisher.model.describe(higher_order=int(self._is_higher_order))
+        if any(call.has_inner_loop for call in self._calls):
+            self._loop.publisher.model.describe(inner_loop=1)
         anatomy.figures += self._facts.publish(self._loop.publisher.model)
         return anatomy
+
+    def _count_inner_turn(self, nodes: list[_graph.Node], wanted: Any) -> None:
+        """Unlike the rows of a Jacobian, each turn starts anew from its variable."""
+        before, self._last_pass_at = self._last_pass_at, torch.autograd._get_sequence_nr()
+        if before is not None and _graph.first_use_of_variable(nodes, wanted) >= before:
+            self._owner.inner_turns += 1
 
     def _switch(self, owner: Call) -> None:
         self._numbers.append(torch.autograd._get_sequence_nr())

@@ -72,7 +72,7 @@ def _loops(calls: list[Call], is_higher_order: bool) -> list[Figures]:
     for call in calls:
         has_many = len(call.nodes) >= _LOOP_NODES and (not call.parent or call.is_users())
         # A gradient of a gradient has many nodes with no loop.
-        if not (call.site or (has_many and not is_higher_order)):
+        if call.has_inner_loop or not (call.site or (has_many and not is_higher_order)):
             continue
         repeated = [
             c for same in (call.repeats or {}).values() if len(same) >= REPEATS for c in same

@@ -22,6 +22,7 @@ _GRAPH_SIZES = (
     "nodes",
     "earlier_nodes",
     "higher_order",
+    "inner_loop",
     "unrolled",
     "unrolled_gradients",
 )

@@ -9,6 +9,7 @@ from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
 from stepscope.advisor._rules.finding import Finding, severity_of, speedup_of
 from stepscope.advisor._rules.modes import is_eager_work, too_many_threads
+from stepscope.advisor._rules.samples import outside_inner_loop
 from stepscope.advisor._rules.steady import loss_in, speedup_from, steady_seconds, steady_total
 
 _FEWER_CHECKPOINTS = 10
@@ -26,6 +27,7 @@ def host_overhead(run: Run) -> Iterator[Finding]:
     sampled = [function for function in sampled if function.work != names.COLLECTOR]
     sampled_to_step = other / rank.steps / (sum(f.seconds for f in sampled) or 1.0)
     suspects = [f for f in sampled if not (_is_excused(f) or _is_routine(f, sampled_to_step))]
+    suspects = outside_inner_loop(rank, suspects)
     part = sum(f.seconds for f in suspects) / sum(f.seconds for f in sampled) if sampled else 1.0
     if "update_outside_jit" in rank.model.modes and sampled:  # which has a finding of its own
         suspects = [function for function in suspects if not is_eager_work(function.work)]

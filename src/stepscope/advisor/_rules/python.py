@@ -14,6 +14,7 @@ from stepscope.advisor._rules.probed import scale_of
 from stepscope.advisor._rules.samples import (
     adding_up_to,
     not_arithmetic,
+    outside_inner_loop,
     scaled_samples,
     seconds_of,
 )
@@ -115,14 +116,17 @@ def _other_work(rank: Rank) -> Iterator[Finding]:
 
 
 def _lost_in(rank: Rank, phase: str) -> list[FunctionTime]:
-    suspects = not_arithmetic(scaled_samples(rank, phase))
+    suspects = not_arithmetic(outside_inner_loop(rank, scaled_samples(rank, phase)))
     looping = seconds_of(function for function in suspects if function.work == names.PYTHON_LOOP)
+    built = [loop for loop in rank.model.loops if loop.nodes >= thresholds.LOOP_NODES]
     excused = 0.0
     if phase == names.OPTIMIZER:  # any optimizer goes through its tensors
         excused = rank.model.tensors * rank.steps * thresholds.OPTIMIZER_SECONDS_PER_TENSOR
     elif phase == names.FORWARD:  # a loop that builds the graph is judged by the graph
-        built = [loop for loop in rank.model.loops if loop.nodes >= thresholds.LOOP_NODES]
         excused = sum(loop.backward for loop in built) * scale_of(rank).backward * 2
+    else:  # and so is one that calls backward in each turn
+        places = {(loop.code.name, loop.code.file) for loop in built}
+        excused = seconds_of(f for f in suspects if (f.code.name, f.code.file) in places)
     if looping and excused > seconds_of(suspects) / 2:
         suspects = [f for f in suspects if f.work != names.PYTHON_LOOP]
     whole = steady_seconds(rank, phase)

@@ -9,6 +9,8 @@ from stepscope._run import FunctionTime, Rank
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.steady import steady_seconds
 
+_LOOPING = (names.PYTHON_LOOP, names.LOOP_OPERATION)
+
 
 def scaled_samples(rank: Rank, phase: str) -> list[FunctionTime]:
     """The training thread's samples of a phase, as parts of its steady time."""
@@ -23,7 +25,7 @@ def not_arithmetic(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
     """A function's loop is of small operations if the interpreter has a fair part of its time."""
     found, loops = [], defaultdict(list)
     for function in functions:
-        if function.work in (names.PYTHON_LOOP, names.LOOP_OPERATION):
+        if function.work in _LOOPING:
             loops[function.code.name, function.code.file].append(function)
         elif function.work not in names.ARITHMETIC:
             found.append(function)
@@ -32,6 +34,17 @@ def not_arithmetic(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
         if in_python >= seconds_of(rows) * thresholds.LOOP_INTERPRETER_SHARE:
             found += (replace(row, work=names.PYTHON_LOOP) for row in rows)
     return found
+
+
+def outside_inner_loop(rank: Rank, functions: Iterable[FunctionTime]) -> list[FunctionTime]:
+    """A function that takes gradients turn after turn is part of the model, in any phase."""
+    inner = {
+        function.code
+        for function in rank.functions
+        if rank.model.inner_loop and function.phase == names.BACKWARD and function.work in _LOOPING
+    }
+    own_work = (*names.ARITHMETIC, *_LOOPING)
+    return [f for f in functions if not (f.code in inner and f.work in own_work)]
 
 
 def adding_up_to(seconds: float, functions: list[FunctionTime]) -> list[FunctionTime]:
