@@ -5,7 +5,9 @@ import weakref
 import pytest
 
 import stepscope
+from stepscope import _names as names
 from stepscope import monitoring
+from stepscope.pipeline import Pipeline, StatsAggregator
 from stepscope.testing import capture
 from support import jobs
 
@@ -140,3 +142,13 @@ def test_it_needs_no_pytest_and_leaves_no_trace(tmp_path):
     """
     jobs.run([*jobs.PLAIN, jobs.write_script(tmp_path, script)], tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
+
+
+def test_earlier_captures_do_not_use_up_the_limit_on_stages():
+    limit = names.STAGE_ELEMENTS.limit
+    for turn in range(2):
+        with capture() as captured:
+            for number in range(limit + 5):
+                list(Pipeline([0]).with_stats(StatsAggregator(), f"{turn}-{number}"))
+        assert len(captured.points("stepscope.stage.elements")) == limit + 1
+        assert captured.value("stepscope.stage.elements", **{names.OVERFLOW: True}) == 5

@@ -172,7 +172,10 @@ def _earlier_records_set_aside() -> Iterator[dict[tuple[str, frozenset[Any]], fl
     with REGISTRY.lock:
         REGISTRY.drain_cells()
         backlogs = {stream: stream.take_backlog() for stream in REGISTRY.streams()}
+        exempt = {stream: stream.exempt for stream in REGISTRY.streams()}
         for stream in REGISTRY.streams():
+            room = max(names.MAX_SERIES - stream.definition.limit, 0)
+            stream.exempt = min(stream.cells, room)
             if stream.definition.kind == "counter":
                 totals |= {_key(stream.name, dict(k)): v for k, v in stream.series.items()}
             elif stream.definition.kind != "histogram":
@@ -182,7 +185,7 @@ def _earlier_records_set_aside() -> Iterator[dict[tuple[str, frozenset[Any]], fl
     finally:
         with REGISTRY.lock:
             for stream, backlog in backlogs.items():
-                stream.backlog = backlog
+                stream.backlog, stream.exempt = backlog, exempt[stream]
             for stream, series in gauges.items():
                 stream.series = series | stream.series
 

@@ -47,13 +47,14 @@ class Family(Generic[C]):
         values = tuple(as_text(value, "a label value") for value in label_values)
         with self._stream.lock:
             if values not in self._cells:
-                if len(self._cells) >= self._definition.limit:
+                if len(self._cells) - self._stream.exempt >= self._definition.limit:
                     self._stream.registry.count_dropped("label values", self._stream.name)
                     self._overflow = self._overflow or self._cell_type(
                         self._stream, OVERFLOW + self._constant_labels
                     )
                     return self._overflow
                 self._cells[values] = self._cell_type(self._stream, self._labels(values))
+                self._stream.cells += 1
             return self._cells[values]
 
     def _labels(self, values: tuple[str, ...]) -> Labels:

@@ -35,6 +35,8 @@ class Stream:
         self.series: dict[Labels, Any] = {}
         self.backlog: list[tuple[Labels, float]] = []
         self.is_per_loop = definition in names.PER_LOOP
+        self.cells = 0  # made for it, written to or not
+        self.exempt = 0  # those from before a test's capture, which use up none of the limit
 
     def add(self, labels: Labels, amount: float) -> None:
         with self.lock:
@@ -74,7 +76,8 @@ class Stream:
         if self.is_per_loop and size < names.MAX_SERIES:
             size = sum(_loop_of(other) == loop for other in self.series)
         overflow = OVERFLOW + loop
-        return overflow if size - (overflow in self.series) >= self.definition.limit else labels
+        size -= (overflow in self.series) + self.exempt
+        return overflow if size >= self.definition.limit else labels
 
 
 def _loop_of(labels: Labels) -> Labels:
