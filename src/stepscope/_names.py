@@ -93,6 +93,7 @@ COLLECTOR = "gc"  # where the job calls it
 INTERPRETER = "interpreter"  # any other Python, such as a framework's own
 LIBRARY = "library"  # a part of the input that the user chose, but did not write
 INHERITED_LOCK = "inherited lock"  # which a forked worker waits for
+IN_LOOP = (PYTHON_LOOP, LOOP_OPERATION)
 ARITHMETIC = ("", INTERPRETER, LOOP_OPERATION)  # what a sound model does too
 
 # A `MODULE` is a path of parts such as `layers.* (Block)`; the outermost is only a class's name.

@@ -43,7 +43,7 @@ def walk(outputs: Iterable[Any], limit: int, leaves: dict[int, bool]) -> list[No
     def reach(functions: Iterable[Any], user: str = "") -> tuple[int, ...]:
         numbers = []
         for function in functions:
-            if _is_leaf(function):
+            if is_leaf(function):
                 key = id(function.variable)
                 leaves[key] = leaves.get(key, True) and user.startswith("Embedding")
             elif function is not None:
@@ -71,12 +71,12 @@ def first_use_of_variable(nodes: list[Node], wanted: Iterable[Any]) -> int:
         node.facts.number
         for node in nodes
         for following, _ in node.function.next_functions
-        if _is_leaf(following) and not issubclass(type(following.variable), torch.nn.Parameter)
+        if is_leaf(following) and not issubclass(type(following.variable), torch.nn.Parameter)
     ]
     return min(numbers, default=-1)
 
 
-def _is_leaf(function: Any) -> bool:
+def is_leaf(function: Any) -> bool:
     return type(function).__name__ == "AccumulateGrad"
 
 

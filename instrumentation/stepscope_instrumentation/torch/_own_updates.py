@@ -13,6 +13,7 @@ from stepscope.instrumentation import guarded
 from stepscope.instrumentation._internal import Authority, Loop
 from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._frames import unobserved
+from stepscope_instrumentation.torch._graph import is_leaf
 
 _WATCHED = 3
 _MAX_NODES = 2048
@@ -89,7 +90,7 @@ def _nearest_leaves(outputs: Any) -> list[Any]:
         if (node := nodes.popleft()) not in seen:
             seen.add(node)
             nodes.extend(following for following, _ in node.next_functions)
-            if type(node).__name__ == "AccumulateGrad" and not node.variable.is_inference():
+            if is_leaf(node) and not node.variable.is_inference():
                 leaves.append(node.variable)
     return leaves
 

@@ -135,8 +135,7 @@ def _lost_in(rank: Rank, phase: str) -> list[FunctionTime]:
 
 
 def _looping(rank: Rank, phase: str) -> list[FunctionTime]:
-    kinds = (names.PYTHON_LOOP, names.LOOP_OPERATION)
-    return [function for function in scaled_samples(rank, phase) if function.work in kinds]
+    return [function for function in scaled_samples(rank, phase) if function.work in names.IN_LOOP]
 
 
 def _is_serious(rank: Rank, seconds: float, share: float) -> bool:

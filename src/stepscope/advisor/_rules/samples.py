@@ -9,8 +9,6 @@ from stepscope._run import FunctionTime, Rank
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.steady import steady_seconds
 
-_LOOPING = (names.PYTHON_LOOP, names.LOOP_OPERATION)
-
 
 def scaled_samples(rank: Rank, phase: str) -> list[FunctionTime]:
     """The training thread's samples of a phase, as parts of its steady time."""
@@ -25,7 +23,7 @@ def not_arithmetic(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
     """A function's loop is of small operations if the interpreter has a fair part of its time."""
     found, loops = [], defaultdict(list)
     for function in functions:
-        if function.work in _LOOPING:
+        if function.work in names.IN_LOOP:
             loops[function.code.name, function.code.file].append(function)
         elif function.work not in names.ARITHMETIC:
             found.append(function)
@@ -41,9 +39,11 @@ def outside_inner_loop(rank: Rank, functions: Iterable[FunctionTime]) -> list[Fu
     inner = {
         function.code
         for function in rank.functions
-        if rank.model.inner_loop and function.phase == names.BACKWARD and function.work in _LOOPING
+        if rank.model.inner_loop
+        and function.phase == names.BACKWARD
+        and function.work in names.IN_LOOP
     }
-    own_work = (*names.ARITHMETIC, *_LOOPING)
+    own_work = (*names.ARITHMETIC, *names.IN_LOOP)
     return [f for f in functions if not (f.code in inner and f.work in own_work)]
 
 
