@@ -141,9 +141,10 @@ def test_the_text_report_leads_with_the_verdict_and_fits_a_screen(store, capsys)
         "data",
         "Scopes",
         "Metrics",
+        "Try it",
     ]
     assert [start for line in lines for start in starts if line.startswith(start)] == starts
-    assert len(lines) <= 24
+    assert len(lines) <= 26
     assert max(map(len, lines)) <= 100
 
 

@@ -78,10 +78,7 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def torchrun(folder, *arguments, options=()):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
-    launcher = [jobs.BIN / "torchrun", "--nproc-per-node=2", *address, *options]
+    launcher = [*jobs.torchrun(), *options]
     return [jobs.OTEL_INSTRUMENT[0], *launcher, jobs.write_script(folder, JOB), *arguments]
 
 

@@ -150,7 +150,7 @@ def test_hostile_and_long_names_stay_text_at_any_width(tmp_path):
     shown = in_chromium(tmp_path, (plain, 1100), (hostile, 1100), (long, 1100), (long, 380))
 
     assert shown[0]["drawn"] == ["wall", "phases", "spread", "slowest", "memory", "ranks"]
-    assert "about 2.4x faster" in shown[0]["text"]
+    assert "at most 2.4x faster" in shown[0]["text"]
     assert min(map(int, re.findall(r"\d+", shown[0]["background"]))) > 200
     assert not {"script", "img", "a"} & set(shown[0]["tags"])
     for one in shown:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,14 @@ def write_script(folder, source, name="job.py"):
     path = Path(folder) / name
     path.write_text(textwrap.dedent(source))
     return path
+
+
+def torchrun():
+    """For two ranks, which meet on a free loopback port."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    return [BIN / "torchrun", "--nproc-per-node=2", *address]
 
 
 def environment(**variables):

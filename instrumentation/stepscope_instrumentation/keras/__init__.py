@@ -10,3 +10,4 @@ __all__ = ["KerasInstrumentor"]
 class KerasInstrumentor(FrameworkInstrumentor):
     oldest_versions: ClassVar = {"keras": "3.8"}
     hooks: ClassVar = {"keras": f"{__name__}._install"}
+    _dry_run_hooks: ClassVar = {"keras": f"{__name__}._dry_run"}

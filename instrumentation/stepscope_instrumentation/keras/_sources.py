@@ -19,16 +19,16 @@ from stepscope.instrumentation._internal import (
     seconds_wanting_core,
 )
 
-_ADAPTERS = "keras.src.trainers.data_adapters"
+ADAPTERS = "keras.src.trainers.data_adapters"
 _PART = "the work in a PyDataset or a generator"
 _END = object()
 
-_loaders: Notes[Loader] = Notes()  # by the adapter, and by its PyDataset
+loaders: Notes[Loader] = Notes()  # by the adapter, and by its PyDataset
 
 
 def install(patches: Patches) -> None:
-    datasets = sys.modules.get(f"{_ADAPTERS}.py_dataset_adapter")
-    generators = sys.modules.get(f"{_ADAPTERS}.generator_data_adapter")
+    datasets = sys.modules.get(f"{ADAPTERS}.py_dataset_adapter")
+    generators = sys.modules.get(f"{ADAPTERS}.generator_data_adapter")
     for module, kind in ((datasets, "PyDatasetAdapter"), (generators, "GeneratorDataAdapter")):
         patches.wrap(module, f"{kind}.__init__", _construct, _PART)
         patches.wrap(module, f"{kind}.get_tf_dataset", _as_tf_dataset, _PART)
@@ -51,9 +51,9 @@ def _describe(adapter: Any) -> None:
     own = fields(adapter)
     dataset = own.get("py_dataset")
     loader = loader_for(adapter, "generator" if dataset is None else type(dataset).__name__)
-    _loaders.set(adapter, loader)
+    loaders.set(adapter, loader)
     if dataset is not None:
-        _loaders.set(dataset, loader)
+        loaders.set(dataset, loader)
         loader.maker = "keras"
         loader.describe(num_workers=dataset.workers if own.get("enqueuer") else 0)
 
@@ -63,7 +63,7 @@ def _as_tf_dataset(original: Function) -> Function:
 
     @guarded
     def adopt(adapter: Any, pipeline: Any) -> None:
-        if loader := _loaders.get(adapter):
+        if loader := loaders.get(adapter):
             loader.owners.set(pipeline, True)
             if generate := fields(adapter).get("generator"):
                 loader.describe(prefetched=1)
@@ -78,7 +78,7 @@ def _as_tf_dataset(original: Function) -> Function:
 
 def _generate(original: Function) -> Function:
     def call(self: Any) -> Any:
-        loader = _loaders.get(self)
+        loader = loaders.get(self)
         yield from _batches(loader, original(self)) if loader else original(self)
 
     return call
@@ -86,7 +86,7 @@ def _generate(original: Function) -> Function:
 
 def _in_worker(original: Function, module: Any) -> Function:
     def call(uid: Any, index: Any) -> Any:
-        loader = _loaders.get(module._SHARED_SEQUENCES.get(uid))
+        loader = loaders.get(module._SHARED_SEQUENCES.get(uid))
         return _made(loader, partial(original, uid, index)) if loader else original(uid, index)
 
     return call

@@ -14,3 +14,4 @@ class LightningInstrumentor(FrameworkInstrumentor):
         "lightning.pytorch": f"{__name__}._loops",
         "pytorch_lightning": f"{__name__}._loops",
     }
+    _dry_run_hooks: ClassVar = dict.fromkeys(hooks, f"{__name__}._dry_run")

@@ -17,3 +17,7 @@ class TorchInstrumentor(FrameworkInstrumentor):
         "torch._dynamo": f"{__name__}._compiler",
         **_savers.TORCH_HOOKS,
     }
+    _dry_run_hooks: ClassVar = {
+        "torch": f"{__name__}._dry_run",
+        "h5py": "stepscope_instrumentation._dry_hdf5",
+    }

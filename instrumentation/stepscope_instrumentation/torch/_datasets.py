@@ -12,23 +12,23 @@ _MAX_WRAPPERS = 8
 
 def facts(dataset: Any) -> dict[str, float]:
     """A `stream` is read whole by each worker, unless it is `split` among them."""
-    layers = _layers(dataset)
+    wrapped = layers(dataset)
     is_stream = torch.utils.data.IterableDataset in type(dataset).__mro__
-    shards = next(filter(None, map(_shards, layers)), 0) if is_stream else 0
+    shards = next(filter(None, map(_shards, wrapped)), 0) if is_stream else 0
     return {
         "stream": int(is_stream),
         "shards": shards,
-        "split": int(is_stream and (shards > 0 or any(map(_asks_for_worker, layers)))),
-        "in_memory": int(all(map(_only_indexes, layers))),
+        "split": int(is_stream and (shards > 0 or any(map(_asks_for_worker, wrapped)))),
+        "in_memory": int(all(map(_only_indexes, wrapped))),
     }
 
 
-def _layers(dataset: Any) -> list[Any]:
+def layers(dataset: Any) -> list[Any]:
     """Itself, and what it wraps, as a `Subset` does."""
-    layers = [dataset]
-    while (inner := fields(layers[-1]).get("dataset")) is not None and len(layers) < _MAX_WRAPPERS:
-        layers.append(inner)
-    return layers
+    found = [dataset]
+    while (inner := fields(found[-1]).get("dataset")) is not None and len(found) < _MAX_WRAPPERS:
+        found.append(inner)
+    return found
 
 
 def _only_indexes(dataset: Any) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from stepscope.instrumentation import CHECKPOINT, Patches
-from stepscope.instrumentation._internal import Function
+from stepscope.instrumentation import Patches
+from stepscope.instrumentation._internal import SERIALIZING, Function
 from stepscope_instrumentation.torch._frames import timed, wrapper
 
 _PARTS = (
@@ -19,12 +19,12 @@ _PARTS = (
 
 def install(torch: ModuleType, patches: Patches) -> None:
     for part in _PARTS:
-        patches.wrap(torch, f"serialization.{part}", timed(CHECKPOINT), "saving")
+        patches.wrap(torch, f"serialization.{part}", timed(SERIALIZING), "saving")
     patches.wrap(torch, "serialization._legacy_save", _legacy_save, "saving")
 
 
 def _legacy_save(original: Function) -> Function:
-    checkpoint = timed(CHECKPOINT)(original)
+    checkpoint = timed(SERIALIZING)(original)
 
     @wrapper
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -16,3 +16,4 @@ class TransformersInstrumentor(FrameworkInstrumentor):
         "transformers.modeling_utils": f"{__name__}._saving",
         "transformers.tokenization_utils_base": f"{__name__}._saving",
     }
+    _dry_run_hooks: ClassVar = {"transformers.training_args": f"{__name__}._dry_run"}

@@ -17,7 +17,21 @@ def _instrument():  # type: () -> None
         guarded(lambda: stepscope.instrument())()
 
 
+def _join_dry_run(folder):  # type: (str) -> None
+    try:
+        from stepscope._dry_run import join
+    except (ImportError, SyntaxError):
+        # Nothing would end such a job, or keep it from saving. A later process is only its helper.
+        if not any(name.startswith("events-") for name in os.listdir(folder)):
+            os.write(2, ("ImportError: " + sys.executable + " has no stepscope\n").encode())
+            os._exit(1)
+    else:
+        join(folder)
+
+
 def _start():  # type: () -> None
+    if "STEPSCOPE_DRY_RUN_DIR" in os.environ:
+        _join_dry_run(os.environ["STEPSCOPE_DRY_RUN_DIR"])
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     try:
         from stepscope._deferred import start_in_time

@@ -10,7 +10,7 @@ import click
 from stepscope._errors import InputError
 from stepscope._wording import printable
 
-_COMMANDS = ("run", "report", "list", "compare", "export", "profile")
+_COMMANDS = ("run", "tune", "report", "list", "compare", "export", "profile")
 _USAGE_ERROR = 2
 _INTERRUPTED = 130
 

@@ -6,9 +6,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from stepscope._errors import InputError
+
+_BOOTSTRAP = Path(__file__).parents[1] / "_bootstrap"
 _RELAYED = ("SIGALRM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 _WITNESS_SECONDS = 0.05  # a scheduler signals the processes one by one
 
@@ -67,6 +72,21 @@ def _signals_to(serve: Callable[[socket.socket], None]) -> Iterator[None]:
         for number in relayed:
             undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
         yield
+
+
+def resolve(program: str, *arguments: str) -> list[str]:
+    if program.endswith(".py") and os.path.isfile(program):
+        return [sys.executable, program, *arguments]
+    # Our own environment comes last, for when it has not been activated.
+    search = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    if found := shutil.which(program, path=search):
+        return [found, *arguments]
+    raise InputError(f"cannot run {program!r}: there is no such script or program")
+
+
+def instrumented_environment() -> dict[str, str]:
+    paths = filter(None, [str(_BOOTSTRAP), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def run(command: list[str], environment: dict[str, str]) -> int:

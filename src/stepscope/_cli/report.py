@@ -117,18 +117,10 @@ def _write(
     run: Run, findings: list[Finding], form: str, output: Path | None, all_in_full: bool = False
 ) -> None:
     if form == "text":
-        report = text.render(run, findings, all_in_full)
-        if not output:
-            terminal.show(report)
-            return
-        document = report.plain + "\n"
+        terminal.write(text.render(run, findings, all_in_full), output)
     elif form == "json":
-        document = data.render(run, findings)
+        terminal.write(data.render(run, findings), output)
     else:
         from stepscope._reports import page
 
-        document = page.render(run, findings)
-    if output:
-        output.write_text(document, encoding="utf-8", errors="replace")
-    else:
-        click.echo(document.encode(errors="replace"), nl=False)
+        terminal.write(page.render(run, findings), output)

@@ -2,8 +2,6 @@
 
 import glob
 import os
-import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -18,7 +16,6 @@ from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity
 from stepscope_exporters._layout import run_folder
 
-_BOOTSTRAP = Path(__file__).parents[1] / "_bootstrap"
 _NO_REPORT = (
     "no report, because the job recorded no training step and no metric. {seen} To measure its "
     "loop, put the body in `with stepscope.step():`."
@@ -39,16 +36,14 @@ def command(words: tuple[str, ...]) -> int:
     root, identity = store_root().absolute(), Identity()
     folder = run_folder(root, identity.run())
     earlier = _recordings(folder)
-    paths = filter(None, [str(_BOOTSTRAP), os.environ.get("PYTHONPATH")])
     environment = {
-        **os.environ,
+        **job.instrumented_environment(),
         settings.DIR.variable: str(root),
         settings.RUN.variable: identity.run(),
-        "PYTHONPATH": os.pathsep.join(paths),
     }
-    status, seen = _run(_resolve(*words), environment)
+    status, seen = _run(job.resolve(*words), environment)
     if identity.rank_and_size()[0] == 0:  # a scheduler may start this command once a rank
-        _print_verdict(folder, earlier, status, seen)
+        _print_verdict(words, folder, earlier, status, seen)
     return job.pass_on(status)
 
 
@@ -69,18 +64,10 @@ def _recordings(folder: Path) -> set[str]:
     return set(glob.glob("metrics-*", root_dir=folder))
 
 
-def _resolve(program: str, *arguments: str) -> list[str]:
-    if program.endswith(".py") and os.path.isfile(program):
-        return [sys.executable, program, *arguments]
-    # Our own environment comes last, for when it has not been activated.
-    search = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
-    if found := shutil.which(program, path=search):
-        return [found, *arguments]
-    raise InputError(f"cannot run {program!r}: there is no such script or program")
-
-
 @guarded
-def _print_verdict(folder: Path, earlier: set[str], status: int, seen: str) -> None:
+def _print_verdict(
+    words: tuple[str, ...], folder: Path, earlier: set[str], status: int, seen: str
+) -> None:
     """Whatever happens here, the exit status stays the job's."""
     from stepscope._cli import terminal
     from stepscope._readers.store import read_run
@@ -96,7 +83,7 @@ def _print_verdict(folder: Path, earlier: set[str], status: int, seen: str) -> N
         say(f"no report: {error}")
         return
     click.echo(err=True)
-    terminal.show(text.render(run, advise(run)), stderr=True)
+    terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
     if earlier and Identity().rank_and_size()[1] == 1:

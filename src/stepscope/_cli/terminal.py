@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import click
 from rich.console import Console, RenderableType
 from rich.progress import track
+from rich.text import Text
 
 _MANY_FILES = 32
 
@@ -15,6 +17,19 @@ def console(stderr: bool = False) -> Console:
 
 def show(report: RenderableType, stderr: bool = False) -> None:
     console(stderr).print(report)
+
+
+def write(document: str | Text, output: Path | None) -> None:
+    """To that file, or else to stdout."""
+    if isinstance(document, Text):
+        if not output:
+            show(document)
+            return
+        document = document.plain + "\n"
+    if output:
+        output.write_text(document, encoding="utf-8", errors="replace")
+    else:
+        click.echo(document.encode(errors="replace"), nl=False)
 
 
 def with_progress(files: list[Path]) -> Iterable[Path]:

@@ -57,6 +57,7 @@ class Mark(NamedTuple):
 
 
 DETECTED = Mark(Authority.DETECTION)
+ONE_STEP = Mark(Authority.FRAMEWORK)
 
 # An event is a kind, a time and a detail. The kind None leaves the innermost open activity.
 Kind = Activity | Signal | None
@@ -73,6 +74,7 @@ OPTIMIZER = Activity(names.OPTIMIZER)
 COMPUTE = Activity(names.COMPUTE)
 COMPILE = Activity(names.COMPILE, opaque=True, shows_through=True)
 CHECKPOINT = Activity(names.CHECKPOINT, opaque=True)
+SERIALIZING = Activity(names.CHECKPOINT, opaque=True)  # perhaps only into memory
 EVALUATION = Activity(names.EVALUATION, opaque=True)
 SCORING = Activity(names.EVALUATION, opaque=True)  # a trainer's; all there is, if it never trains
 COMMUNICATION = Activity(names.OTHER, Role.WAIT, shows_through=True)

@@ -15,6 +15,7 @@ from stepscope._recording.events import (
     DETECTED,
     IDLE,
     NO_BATCH,
+    ONE_STEP,
     Activity,
     Authority,
     Mark,
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 _MAX_BUFFERED = 3 * 4096
 _FIRST_CALLS = 8  # of models, whose places are noted when a loop starts
-_ONE_STEP = Mark(Authority.FRAMEWORK)
 
 
 class Position(NamedTuple):
@@ -124,7 +124,7 @@ class Loop:
             self.start()
         self._append((Signal.BEGIN_STEP, self._now(), authority))
 
-    def end_step(self, mark: Mark = _ONE_STEP) -> None:
+    def end_step(self, mark: Mark = ONE_STEP) -> None:
         if self.inference:
             self.end_inference()
         self._append((Signal.END_STEP, self._now(), mark))

@@ -36,7 +36,7 @@ class Loops:
 
     def create(self) -> Loop:
         """For the calling thread."""
-        return Loop(self._runtime)
+        return self._runtime.make_loop(self._runtime)
 
     def all(self) -> list[Loop]:
         with self._runtime.lock:

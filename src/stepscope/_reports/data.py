@@ -90,7 +90,11 @@ def _module(module: Module) -> dict[str, Any]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    return {**dataclasses.asdict(finding), "breakdown": _shares(finding.breakdown)}
+    return {
+        **dataclasses.asdict(finding),
+        "breakdown": _shares(finding.breakdown),
+        "at_most": bool(finding.speedup) and finding.at_most,
+    }
 
 
 def _shares(rows: Iterable[tuple[str, float]]) -> list[dict[str, Any]]:

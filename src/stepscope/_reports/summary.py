@@ -1,7 +1,9 @@
 """The sentences that every format of the report shares."""
 
 import heapq
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepscope import _names as names
@@ -175,11 +177,20 @@ def title(finding: Finding) -> str:
 
 
 def gain(finding: Finding) -> str:
-    return (
-        f"about {finding.speedup:.{1 if finding.speedup >= 1.25 else 2}f}x faster"
-        if finding.speedup
-        else ""
-    )
+    if not finding.speedup:
+        return ""
+    factor = f"{finding.speedup:.{1 if finding.speedup >= 1.25 else 2}f}x"
+    return f"{'at most' if finding.at_most else 'about'} {factor} faster"
+
+
+def tune_command(findings: list[Finding], job: Sequence[str] = ()) -> list[str]:
+    """Its words, quoted; none unless a warning's remedy can be tried. No job's is stored."""
+    actions = [f.action for f in findings if f.action and f.severity != "info"]
+    if not (actions := [action for action in actions if action.can_be_tried]):
+        return []
+    allowed = ["--allow", "numerics"] if any(action.changes_results for action in actions) else []
+    words = list(map(shlex.quote, job)) or ["YOUR TRAINING COMMAND"]
+    return ["stepscope", "tune", *allowed, "--", *words]
 
 
 def users_metrics(run: Run) -> list[UserMetric]:

@@ -31,7 +31,9 @@ _STYLES = {  # in the order in which loops get a row
 }
 
 
-def render(run: Run, findings: list[Finding], all_in_full: bool = False) -> Text:
+def render(
+    run: Run, findings: list[Finding], all_in_full: bool = False, job: Sequence[str] = ()
+) -> Text:
     """Built from plain strings, so that nothing in a user's names is taken for markup."""
     loop, shown = summary.leading_loop(run, findings)
     above = [_heading(run), list(_loops(run, findings, loop)), *_verdict(loop, shown, all_in_full)]
@@ -41,6 +43,7 @@ def render(run: Run, findings: list[Finding], all_in_full: bool = False) -> Text
         list(_timed("Operators, by their own time in the profiled steps", run.operators)),
         list(_metrics(run)),
         list(_notes(summary.notes(run))),
+        list(_try_it(summary.tune_command(findings, job))),
     ]
     room = HEIGHT - len(_joined([*above, *_time(run, loop, 0), *below]).plain.splitlines())
     return _joined([*above, *_time(run, loop, room if room >= 0 else _DETAILS_OFF_SCREEN), *below])
@@ -212,6 +215,19 @@ def _notes(notes: list[str]) -> Iterator[Text]:
     for note in notes[:_ROWS]:
         yield from field("Note", note)
     yield from _more(notes)
+
+
+def _try_it(command: list[str]) -> Iterator[Text]:
+    """Broken as a shell allows, so that it can be copied."""
+    line = Text(f"{'Try it':<{LABEL - 1}}")
+    line.stylize("bold")
+    for word in map(printable, command):
+        if len(line) + len(f" {word} \\") > WIDTH:
+            yield line.append(" \\")
+            line = Text()
+        line.append(f" {word}")
+    if command:
+        yield line
 
 
 def _more(items: Sequence[object], shown: int = _ROWS) -> Iterator[Text]:

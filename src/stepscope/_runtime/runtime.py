@@ -22,6 +22,7 @@ from stepscope._imports import isolated
 from stepscope._metrics.own import OwnMetrics
 from stepscope._metrics.registry import REGISTRY, Labels, Registry, Stream
 from stepscope._recording import unrecognised
+from stepscope._recording.loop import Loop
 from stepscope._recording.loops import Loops
 from stepscope._recording.scopes import leave_all_scopes
 from stepscope._runtime import current, descriptors, settings
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
     from stepscope._diagnostics.monitor import Monitor
     from stepscope._diagnostics.worker import Worker
+    from stepscope._dry_run.run import DryRun
     from stepscope._export.sinks import Sinks
     from stepscope._export.worker_channel import Outbox
     from stepscope._live import LiveRun
@@ -75,6 +77,8 @@ class Runtime:
         self.instrumentors: set[object] = set()  # those that are on
         self.switch_interval = SwitchInterval()
         self.outbox: Outbox | None = None  # in a loader's worker, which exports nothing itself
+        self.dry_run: DryRun | None = None
+        self.make_loop: Callable[[Runtime], Loop] = Loop
         self._hooks: ProcessHooks | None = None
         self._default_store: Path | None = None
         self._is_prepared = self._leaves_word = False
@@ -93,6 +97,18 @@ class Runtime:
         """Become the process's runtime."""
         self.registry.owner = self
         self._hooks = ProcessHooks(self)
+        if folder := os.environ.get(settings.DRY_RUN_DIR):
+            self._join_dry_run(folder)
+
+    def _join_dry_run(self, folder: str) -> None:
+        with isolated():
+            from stepscope._dry_run import join
+            from stepscope._dry_run.loop import DryLoop
+
+        self.dry_run = run = join(folder)
+        self.make_loop = functools.partial(DryLoop, run=run)
+        if run.plan.is_survey:
+            run.before_end.append(self.stop)
 
     @functools.cached_property
     def sinks(self) -> "Sinks":
@@ -109,7 +125,7 @@ class Runtime:
         return LiveRun(self)
 
     def may_record(self) -> bool:
-        return not (self.outbox or settings.SDK_DISABLED.get() or sys.is_finalizing())
+        return not (self.outbox or settings.is_disabled() or sys.is_finalizing())
 
     @guarded
     def prepare(self) -> None:

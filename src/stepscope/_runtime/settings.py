@@ -109,6 +109,8 @@ class Signal:
 
     def exporter_names(self) -> list[str]:
         """The entry points to export through. An endpoint alone turns OTLP on."""
+        if DRY_RUN_DIR in os.environ:
+            return []
         implied = ("otlp",) if self.endpoint.get() or ENDPOINT.get() else ()
         names = self.exporters.get() or implied
         return [self.otlp() if name == "otlp" else name for name in names if name != "none"]
@@ -123,6 +125,12 @@ METRICS = Signal("metrics")
 DEFAULT_DIR = ".stepscope"
 # No setting: `stepscope run` names a file here, for a job with no step to say what it did.
 SEEN_FILE = "STEPSCOPE_SEEN_FILE"
+DRY_RUN_DIR = "STEPSCOPE_DRY_RUN_DIR"  # nor is this, which `stepscope tune` sets
+
+
+def is_disabled() -> bool:
+    """A dry run turns the SDK off for the job's own telemetry."""
+    return SDK_DISABLED.get() and DRY_RUN_DIR not in os.environ
 
 
 def check() -> None:
@@ -131,5 +139,5 @@ def check() -> None:
     for variable in list(os.environ):
         if variable in ours:
             ALL[variable].get()
-        elif variable.startswith("STEPSCOPE_") and variable != SEEN_FILE:
+        elif variable.startswith("STEPSCOPE_") and variable not in (SEEN_FILE, DRY_RUN_DIR):
             warn_once(variable, f"{variable} is not a setting. The settings: {', '.join(ours)}.")

@@ -4,8 +4,9 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import wrapt
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
@@ -15,6 +16,9 @@ from stepscope._runtime import settings
 from stepscope._runtime.current import runtime
 from stepscope._runtime.guard import guarded, warn_once
 from stepscope.instrumentation._patches import Patches
+
+if TYPE_CHECKING:
+    from stepscope._dry_run.run import DryRun
 
 Install = Callable[[ModuleType, Patches], object]
 
@@ -31,6 +35,8 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
     # or the name of a module that has one.
     hooks: ClassVar[dict[str, Install | str]] = {}
 
+    # The same for a dry run, each the name of a module whose `install` takes the run too.
+    _dry_run_hooks: ClassVar[dict[str, str]] = {}
     _patches: Patches | None = None
 
     def instrumentation_dependencies(self) -> Collection[str]:
@@ -38,7 +44,7 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
 
     @guarded
     def _instrument(self, **kwargs: Any) -> None:
-        if settings.SDK_DISABLED.get():
+        if settings.is_disabled():
             return
         runtime().instrumentors.add(self)
         runtime().use_store_by_default()
@@ -46,7 +52,10 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
         if any(providers):
             runtime().use_providers(*providers)
         patches = self._patches = Patches()
-        for watched, hook in self.hooks.items():
+        hooks = list(self.hooks.items())
+        if run := runtime().dry_run:
+            hooks += [(m, partial(_install_dry, n, run)) for m, n in self._dry_run_hooks.items()]
+        for watched, hook in hooks:
             wrapt.register_post_import_hook(
                 lambda module, hook=hook: self._install(module, hook, patches), watched
             )
@@ -78,6 +87,10 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
                 warn_once(package, f"{package} {version} is not measured; {needed}")
                 return False
         return True
+
+
+def _install_dry(name: str, run: "DryRun", module: ModuleType, patches: Patches) -> None:
+    importlib.import_module(name).install(module, patches, run)
 
 
 def _release(version: str) -> list[int]:

@@ -5,6 +5,9 @@ from stepscope import runtime_metrics
 from stepscope._diagnostics import locations, stacks
 from stepscope._diagnostics.cpu_time import seconds_wanting_core
 from stepscope._diagnostics.locations import Location
+from stepscope._dry_run import protocol
+from stepscope._dry_run.loop import DryLoop
+from stepscope._dry_run.run import DryRun
 from stepscope._export.record import SpanRecord
 from stepscope._recording.anatomy import Anatomy, ModelTable, Series
 from stepscope._recording.device import DeviceClock
@@ -14,6 +17,7 @@ from stepscope._recording.events import (
     MARKED,
     NO_BATCH,
     SCORING,
+    SERIALIZING,
     UPDATE,
     Activity,
     Authority,

@@ -42,7 +42,7 @@ def evaluation(run: Run) -> Iterator[Finding]:
     if found.culprit and lost >= max(total * thresholds.PYTHON_SHARE, seconds / 2):
         evidence += f" {lost / whole:.0%} of that is your own code, not the model."
         advice = f"Make {found.short_name} cheaper, or run it once on all the predictions."
-        seconds, saved = lost, lost * found.share
+        seconds, saved, at_most = lost, lost * found.share, True
     elif seconds >= total * thresholds.EVALUATION_SHARE and rank.evaluations > 1:
         fewer = min(math.ceil(seconds / (total - whole or 1) / _MODEST_SHARE), rank.evaluations)
         callees = [function.code.callee for function in sampled]
@@ -52,7 +52,7 @@ def evaluation(run: Run) -> Iterator[Finding]:
             "Early stopping and the choice of the best checkpoint will see less. "
             f"Evaluate {fewer} times less often{setting}, or on fewer samples, in larger batches."
         )
-        found, saved = blame(sampled), seconds * (1 - 1 / fewer)
+        found, saved, at_most = blame(sampled), seconds * (1 - 1 / fewer), False
     else:
         return
     yield Finding(
@@ -65,6 +65,7 @@ def evaluation(run: Run) -> Iterator[Finding]:
         speedup=speedup_from(rank, saved),
         culprit=found.culprit,
         breakdown=found.breakdown,
+        at_most=at_most,
     )
 
 
@@ -87,6 +88,7 @@ def _waits_for_data(rank: Rank) -> Iterator[Finding]:
         culprit=found.culprit if remedy.blames_code else None,
         breakdown=found.breakdown if remedy.blames_code else (),
         action=remedy.action,
+        at_most=not remedy.is_modelled,
     )
 
 

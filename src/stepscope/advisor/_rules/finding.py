@@ -8,6 +8,11 @@ from stepscope.advisor._rules import thresholds
 
 Severity = Literal["info", "warning", "critical"]
 
+_TUNED = (
+    *("num_workers", "persistent_workers", "workers", "use_multiprocessing"),
+    *("num_threads", "gc_freeze", "detect_anomaly", "run_eagerly", "fused"),
+)
+
 
 @dataclass(frozen=True)
 class Action:
@@ -19,6 +24,15 @@ class Action:
     def __str__(self) -> str:
         return " and ".join(f"{name}={value}" for name, value in self.settings.items())
 
+    @property
+    def changes_results(self) -> bool:
+        return "fused" in self.settings
+
+    @property
+    def can_be_tried(self) -> bool:
+        """By `stepscope tune`."""
+        return all(name.removeprefix("dataloader_") in _TUNED for name in self.settings)
+
 
 class Remedy(NamedTuple):
     evidence: str
@@ -26,6 +40,7 @@ class Remedy(NamedTuple):
     saved: float | None
     action: Action | None = None
     blames_code: bool = True
+    is_modelled: bool = False  # `saved` is what the action saves, and no upper bound
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,7 @@ class Finding:
     breakdown: tuple[tuple[str, float], ...] = ()  # where the time goes, as shares
     action: Action | None = None
     loop: Loop | None = None  # which of several, unless it is about them all
+    at_most: bool = True  # the speed-up is that of removing the whole cost
 
 
 def severity_of(share: float) -> Severity:

@@ -88,6 +88,7 @@ def checkpoint(run: Run) -> Iterator[Finding]:
         seconds=seconds,
         speedup=speedup_from(rank, seconds * (1 - 1 / fewer), names.CHECKPOINT),
         culprit=blame(f for f in rank.functions if f.phase == names.CHECKPOINT).culprit,
+        at_most=False,
     )
 
 

@@ -75,13 +75,13 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
         remedy = _too_few_shards(rank, loader, wait, work, evidence)
-        return remedy or Remedy(evidence, more, saved, action)
+        return remedy or Remedy(evidence, more, saved, action, is_modelled=True)
     if remedy := _whole_batches(rank, loader, wait, found):
         return remedy
     free = capacity.free_cores(rank, wait, wait * on_core)
     evidence += f"; they are CPU work, and {_free_phrase(free)}."
     if free and saved >= thresholds.GOOD_ENOUGH * wait * found.share:
-        return Remedy(evidence, more, saved, action)
+        return Remedy(evidence, more, saved, action, is_modelled=True)
     without_gain = {None: "may help too", 0: "would only compete with training for the cores"}
     workers_help = without_gain.get(free, "would help less")
     advice = f"{_cheaper(found)} {_on_more(loader, setting, workers_help)}"
@@ -105,14 +105,14 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
         if saved >= thresholds.GOOD_ENOUGH * wait * (1 - active / have):
             does = "does" if active == 1 else "do"
             evidence += f". Only {active} of the {have} workers {does} the work; the rest get none."
-            return Remedy(evidence, _more_shards(have), saved)
+            return Remedy(evidence, _more_shards(have), saved, is_modelled=True)
     workers, saved = capacity.best_workers(rank, wait, work, on_core, False, _most_workers(loader))
     action, more = _more_workers(loader, workers)
     workers_help = "would not help"
     if on_core < thresholds.WAITING_BELOW:
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
         if workers > have:
-            return Remedy(evidence, more, saved, action)
+            return Remedy(evidence, more, saved, action, is_modelled=True)
         if remedy := _too_few_shards(rank, loader, wait, work, evidence):
             return remedy
     elif (free := capacity.free_cores(rank, wait, 0.0, work * on_core)) is None:
@@ -122,7 +122,7 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
         evidence += f" of CPU work; {'more cores are' if free > have else 'no other core is'} free."
         if free > have:
             if workers > have and saved >= thresholds.GOOD_ENOUGH * wait * (1 - have / workers):
-                return Remedy(evidence, more, saved, action)
+                return Remedy(evidence, more, saved, action, is_modelled=True)
             workers_help = "would help little"
     # Workers that have less to do also give the training thread its core back.
     rest = total - wait - min(rank.cpu.wait, (total - wait) / 2) * found.share
@@ -177,7 +177,7 @@ def _too_few_shards(
     if not 0 < shards <= max(loader.workers, 1) or wanted <= shards:
         return None
     evidence += f" The dataset has {count(shards, 'shard')}, and a worker needs one of its own."
-    return Remedy(evidence, _more_shards(wanted), saved)
+    return Remedy(evidence, _more_shards(wanted), saved, is_modelled=True)
 
 
 def _more_shards(least: int) -> str:

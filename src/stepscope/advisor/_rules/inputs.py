@@ -61,6 +61,7 @@ def _waits_for_batches(rank: Rank) -> Iterator[Finding]:
         culprit=found.culprit,
         breakdown=found.breakdown,
         action=remedy.action,
+        at_most=not remedy.is_modelled,
     )
 
 

@@ -6,7 +6,7 @@ from stepscope import _names as names
 from stepscope._run import Module, Rank, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.finding import Finding, Severity, severity_of
+from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.probed import graph_grows, scale_of
 from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
@@ -102,7 +102,7 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
         f"{count(model.tensors, 'tensor')}."
     )
     severity: Severity = "info"
-    saved = None
+    saved = action = None
     idle = min(model.not_reached / (model.trainable or 1), 1.0)
     if seconds * idle >= total * thresholds.DENSE_UPDATE_SHARE:
         severity, saved = severity_of(seconds * idle / total), seconds * idle
@@ -130,6 +130,7 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
             "Sums may round differently. Try the optimizer's fused=True or foreach=True. If the "
             "results may change, larger batches or a smaller or frozen culprit save more."
         )
+        action = Action({"fused": True}, "optimizer")
     else:
         return
     yield Finding(
@@ -142,6 +143,7 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
         speedup=saved and speedup_from(rank, saved),
         culprit=culprit,
         breakdown=tuple((name, size / model.trainable) for name, size in model.largest),
+        action=action,
     )
 
 

@@ -85,6 +85,7 @@ def communication(run: Run) -> Iterator[Finding]:
         "the gradients.",
         seconds=seconds,
         speedup=speedup_from(last, communication_seconds(last) * (1 - 1 / _ACCUMULATION)),
+        at_most=False,
     )
 
 

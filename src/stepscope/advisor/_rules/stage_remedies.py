@@ -46,7 +46,8 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
     def remedy(opening: str, settings: dict[str, int | str], saved: float) -> Remedy:
         clauses = "".join(_STAGE_CLAUSES[key].format(value) for key, value in settings.items())
         action = Action(settings, stage.name) if settings else None
-        return Remedy(evidence, f"{opening}{clauses}.", saved, action)
+        is_modelled = "num_parallel_calls" in settings
+        return Remedy(evidence, f"{opening}{clauses}.", saved, action, is_modelled=is_modelled)
 
     # Where a stage's own CPU time is not known, the whole process's is an upper bound.
     while_waiting = rank.cpu.process - max(rank.seconds - wait, rest)
@@ -71,6 +72,7 @@ def for_stages(rank: Rank, wait: float, found: Blame) -> Remedy:
     overlaps = stage.seconds / stage.parallelism > wait * thresholds.HEADROOM
     if waits and not (prefetches or overlaps) and min(wait, rest) >= thresholds.GOOD_ENOUGH * wait:
         advice = f"End the pipeline with prefetch({prefetch['prefetch']})."
-        return Remedy(evidence, advice, min(wait, rest), Action(prefetch, stage.name))
+        action = Action(prefetch, stage.name)
+        return Remedy(evidence, advice, min(wait, rest), action, is_modelled=True)
     cheaper = f"Make {name} cheaper, or, if it draws no random numbers, cache its result"
     return remedy(cheaper, prefetch, min(wait, stage.seconds / stage.parallelism))

@@ -63,4 +63,5 @@ def worker_startup(run: Run) -> Iterator[Finding]:
         culprit=culprit,
         breakdown=found.breakdown if culprit else (),
         action=action,
+        at_most=False,
     )
