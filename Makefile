@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint .ci/constraints.
 # pip would compile on one core, and the packages' own tests too. A few files are not valid Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 
-.PHONY: demo test e2e lint wheel bench scoreboard ecosystem
+.PHONY: demo test e2e lint wheel bench scoreboard tune ecosystem
 
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
@@ -33,6 +33,9 @@ bench: .venv/bench
 
 scoreboard: .venv/dev
 	$(BIN)/python benchmarks/scoreboard/run.py
+
+tune: .venv/dev
+	$(BIN)/python benchmarks/tune/run.py
 
 ecosystem: .venv/ecosystem/installed
 	.venv/ecosystem/bin/python benchmarks/ecosystem/run.py

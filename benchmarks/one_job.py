@@ -15,6 +15,7 @@ from pathlib import Path
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "STEPSCOPE_"))}
 PLAIN, MEASURED = [sys.executable], [sys.executable, "-m", "stepscope", "run", sys.executable]
 SAMPLED_JOB = Path(__file__).parent / "scoreboard" / "jobs" / "torch_python_transform.py"
+IN_A_WORKER = '{"num_workers": 1, "persistent_workers": true}'
 SAMPLED_PAIRS = 25  # two runs of it can differ by 10% with no tool at all
 
 
@@ -101,7 +102,7 @@ def child():
 
 def sampling():
     def seconds(launcher):
-        return float(output(*launcher, SAMPLED_JOB, "--fixed").split()[-1])
+        return float(output(*launcher, SAMPLED_JOB, "--set", IN_A_WORKER).split()[-1])
 
     ratios = [seconds(MEASURED) / seconds(PLAIN) - 1 for _ in range(SAMPLED_PAIRS)]
     low, median, high = statistics.quantiles(ratios)

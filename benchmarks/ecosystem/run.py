@@ -4,7 +4,6 @@ Each job runs healthy, then with the fault that it declares. Install requirement
 run it on an idle machine.
 """
 
-import ast
 import importlib.metadata
 import json
 import os
@@ -14,18 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from _jobs import declared, selected
+
 JOBS = Path(__file__).resolve().parent / "jobs"
 STEPSCOPE = [sys.executable, "-m", "stepscope"]
 # `stepscope run` prints its verdict to stderr, so the job's own goes to a file.
 OWN_STDERR = ["sh", "-c", 'exec "$@" 2>job.err', "sh"]
 COLUMNS = ["Job", "Library", "Steps", "Healthy", "Fault", "Finding", "Missed"]
-
-
-def declared(job, name):
-    for statement in ast.parse(job.read_text()).body:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == name:
-            return ast.literal_eval(statement.value)
-    raise SystemExit(f"{job} has no {name}")
 
 
 def execute(folder, *command):
@@ -105,10 +100,7 @@ def print_row(cells):
 
 
 def main(words):
-    jobs = sorted(JOBS.glob("[!_]*.py"))
-    jobs = [job for job in jobs if not words or any(word in job.stem for word in words)]
-    if not jobs:
-        raise SystemExit(f"No job matches {' '.join(words)}")
+    jobs = selected(JOBS, words)
     print_row(COLUMNS)
     print_row(["---"] * len(COLUMNS))
     failed = False

@@ -1,14 +1,12 @@
 """What the PyTorch jobs share. Their faults are in the jobs themselves."""
 
 import contextlib
-import sys
 import time
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-FIXED = "--fixed" in sys.argv
 WIDTH, BATCH = 512, 64
 
 torch.manual_seed(0)
@@ -30,9 +28,9 @@ class Rows(Dataset):
         return row, index % 10
 
 
-def loader(dataset, workers=0, **options):
-    options.setdefault("persistent_workers", workers > 0)
-    return DataLoader(dataset, BATCH, num_workers=workers, **options)
+def loader(dataset, num_workers=0, **options):
+    options.setdefault("persistent_workers", num_workers > 0)
+    return DataLoader(dataset, BATCH, num_workers=num_workers, **options)
 
 
 class Trainer:

@@ -1,6 +1,5 @@
 """Sends every loss to a slow service while the device stands idle."""
 
-import sys
 import time
 
 import jax
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 EXPECTED = {"host_overhead": "send_metrics"}
-FIXED = "--fixed" in sys.argv
 
 
 def send_metrics(loss):
@@ -33,9 +31,8 @@ x = random.normal(size=(512, 256)).astype("float32")
 y = x[:, :1] ** 2
 
 started = time.perf_counter()
-for step in range(180):
+for _ in range(180):
     params, loss = update(params, x, y)
     last = float(loss)
-    if not FIXED or step % 100 == 0:
-        send_metrics(last)
+    send_metrics(last)
 print(f"loop seconds: {time.perf_counter() - started:.3f}")

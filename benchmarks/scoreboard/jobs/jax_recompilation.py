@@ -1,6 +1,5 @@
 """Batches of ever new lengths, each of which is compiled for."""
 
-import sys
 import time
 
 import jax
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 EXPECTED = {"recompilation": "update"}
-FIXED = "--fixed" in sys.argv
 
 
 def loss_of(params, x, y):
@@ -30,7 +28,7 @@ y = x[:, :1] ** 2
 
 started = time.perf_counter()
 for step in range(140):
-    rows = 512 if FIXED else 512 - step // 20
+    rows = 512 - step // 20
     params, loss = update(params, x[:rows], y[:rows])
     last = float(loss)
 print(f"loop seconds: {time.perf_counter() - started:.3f}")

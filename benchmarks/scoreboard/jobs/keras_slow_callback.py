@@ -1,7 +1,6 @@
 """A callback that talks to a slow service after every batch."""
 
 import os
-import sys
 import time
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -10,13 +9,11 @@ import keras
 import numpy as np
 
 EXPECTED = {"host_overhead": "Uploader.on_train_batch_end"}
-FIXED = "--fixed" in sys.argv
 
 
 class Uploader(keras.callbacks.Callback):
     def on_train_batch_end(self, batch, logs=None):
-        if not FIXED or batch == 0:
-            time.sleep(0.012)
+        time.sleep(0.012)
 
 
 random = np.random.default_rng(0)

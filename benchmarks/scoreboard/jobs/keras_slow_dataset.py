@@ -1,16 +1,15 @@
 """A PyDataset that reads each batch from slow storage, again in every epoch."""
 
 import os
-import sys
 import time
 
 os.environ["KERAS_BACKEND"] = "jax"
 
 import keras
 import numpy as np
+from _settings import settings
 
 EXPECTED = {"input_bound": "read_batch"}
-FIXED = "--fixed" in sys.argv
 
 
 def read_batch(index):
@@ -20,15 +19,11 @@ def read_batch(index):
 
 
 class Stored(keras.utils.PyDataset):
-    def __init__(self):
-        super().__init__()
-        self.ready = [read_batch(index) for index in range(len(self))] if FIXED else None
-
     def __len__(self):
         return 20
 
     def __getitem__(self, index):
-        return self.ready[index] if FIXED else read_batch(index)
+        return read_batch(index)
 
 
 random = np.random.default_rng(0)
@@ -38,7 +33,7 @@ layers = [keras.layers.Dense(512, "tanh"), keras.layers.Dense(512, "tanh"), kera
 model = keras.Sequential([keras.Input((256,)), *layers])
 model.compile("adam", "mse")
 
-data = Stored()
+data = Stored(**settings(workers=1, use_multiprocessing=False))
 started = time.perf_counter()
 model.fit(data, epochs=9, verbose=0)
 print(f"loop seconds: {time.perf_counter() - started:.3f}")

@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 from sklearn.metrics import classification_report
 
 EXPECTED = {"python_in_step": "training_step"}
@@ -15,8 +15,7 @@ class Classifier(lightning.LightningModule):
 
     def training_step(self, batch, index):
         scores = self.layers(batch[0])
-        if not FIXED or index % 100 == 0:
-            self.report = classification_report(batch[1], scores.argmax(1), zero_division=0)
+        self.report = classification_report(batch[1], scores.argmax(1), zero_division=0)
         return torch.nn.functional.cross_entropy(scores, batch[1])
 
     def configure_optimizers(self):

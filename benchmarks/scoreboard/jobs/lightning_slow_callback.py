@@ -1,6 +1,5 @@
 """A Lightning callback waits for a server, inside the optimizer's closure."""
 
-import sys
 import tempfile
 import time
 
@@ -10,7 +9,6 @@ from torch import nn
 
 EXPECTED = {"host_overhead": "UploadGradients.on_after_backward"}
 STEPS = 170
-UPLOAD_EVERY = 50 if "--fixed" in sys.argv else 1
 
 
 class Classifier(lightning.LightningModule):
@@ -36,8 +34,7 @@ class Classifier(lightning.LightningModule):
 
 class UploadGradients(lightning.Callback):
     def on_after_backward(self, trainer, module):
-        if trainer.global_step % UPLOAD_EVERY == 0:
-            time.sleep(0.015)
+        time.sleep(0.015)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A custom loop over a small model has no tf.function."""
 
-import sys
 import time
 
 import keras
@@ -19,7 +18,6 @@ def step(inputs):
     optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
-step = tf.function(step) if "--fixed" in sys.argv else step
 start = time.perf_counter()
 for inputs in tf.data.Dataset.from_tensor_slices(tf.random.normal((150 * 32, 32))).batch(32):
     step(inputs)

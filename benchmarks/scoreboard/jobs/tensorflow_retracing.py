@@ -1,6 +1,5 @@
 """Batches of ever new lengths, each of which is traced again."""
 
-import sys
 import time
 
 import keras
@@ -8,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 EXPECTED = {"recompilation": "train_step"}
-FIXED = "--fixed" in sys.argv
 
 layers = [keras.layers.Dense(512, "relu") for _ in range(3)]
 model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(1)])
@@ -23,8 +21,7 @@ def train_step(batch):
     return loss
 
 
-signature = [tf.TensorSpec([None, 64])] if FIXED else None
-step = tf.function(train_step, input_signature=signature)
+step = tf.function(train_step)
 batches = [tf.constant(np.ones((200 + size, 64), np.float32)) for size in range(9)]
 start = time.perf_counter()
 for batch in batches:

@@ -1,14 +1,13 @@
 """A map that waits for a remote store, one call at a time."""
 
-import sys
 import time
 
 import keras
 import numpy as np
 import tensorflow as tf
+from _settings import settings
 
 EXPECTED = {"input_bound": "read_shard"}
-FIXED = "--fixed" in sys.argv
 
 layers = [keras.layers.Dense(512, "relu") for _ in range(3)]
 model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(1)])
@@ -32,14 +31,19 @@ def load(index):
     return tf.ensure_shape(tf.numpy_function(read_shard, [index], tf.float32), [128, 64])
 
 
-data = tf.data.Dataset.range(100).map(load, num_parallel_calls=6 if FIXED else None).batch(2)
-if FIXED:
+chosen = settings(num_parallel_calls=None, prefetch=None, private_threadpool_size=None)
+data = (
+    tf.data.Dataset.range(100).map(load, num_parallel_calls=chosen["num_parallel_calls"]).batch(2)
+)
+if threads := chosen["private_threadpool_size"]:
     options = tf.data.Options()
-    options.threading.private_threadpool_size = 6
+    options.threading.private_threadpool_size = threads
     data = data.with_options(options)
+if ahead := chosen["prefetch"]:
+    data = data.prefetch(tf.data.AUTOTUNE if ahead == "AUTOTUNE" else ahead)
 step = tf.function(train_step)
 start = time.perf_counter()
 for _ in range(2):
-    for batch in data.prefetch(tf.data.AUTOTUNE) if FIXED else data:
+    for batch in data:
         step(tf.reshape(batch, [-1, 64]))
 print(f"loop seconds: {time.perf_counter() - start:.3f}")

@@ -3,7 +3,7 @@
 import tempfile
 
 import torch
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"checkpoint": "save_state"}
 
@@ -16,5 +16,5 @@ trainer, batches = Trainer(), loader(Rows(300))
 with tempfile.TemporaryDirectory() as folder, timed_loop():
     for step, batch in enumerate(batches, 1):
         trainer.step(*batch)
-        if step % (20 if FIXED else 2) == 0:
+        if step % 2 == 0:
             save_state(trainer, f"{folder}/state.pt")

@@ -3,7 +3,7 @@
 import tempfile
 
 import torch
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"checkpoint": None, "host_overhead": "pairwise_agreement"}
 
@@ -17,7 +17,6 @@ trainer, batches = Trainer(), loader(Rows(240))
 with tempfile.TemporaryDirectory() as folder, timed_loop():
     for step, batch in enumerate(batches, 1):
         scores = trainer.step(*batch)
-        if not FIXED:
-            pairwise_agreement(scores)
-        if step % (20 if FIXED else 2) == 0:
+        pairwise_agreement(scores)
+        if step % 2 == 0:
             torch.save(trainer.model.state_dict(), f"{folder}/model.pt")

@@ -2,7 +2,8 @@
 
 import gc
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"garbage_collection": "free_memory"}
 
@@ -12,8 +13,9 @@ def free_memory():
 
 
 trainer = Trainer(layers=12, width=1024)
+if settings(gc_freeze=False)["gc_freeze"]:
+    gc.freeze()
 with timed_loop():
     for inputs, labels in loader(Rows(30)):
         trainer.step(inputs, labels)
-        if not FIXED:
-            free_memory()
+        free_memory()

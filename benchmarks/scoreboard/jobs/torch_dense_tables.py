@@ -1,7 +1,7 @@
 """Every row of two large tables is updated, though a step uses a few hundred."""
 
 import torch
-from _common import FIXED, timed_loop
+from _common import timed_loop
 from torch import nn
 
 EXPECTED = {"slow_optimizer": "users"}
@@ -10,8 +10,8 @@ EXPECTED = {"slow_optimizer": "users"}
 class Ratings(nn.Module):
     def __init__(self):
         super().__init__()
-        self.users = nn.Embedding(60_000, 64, sparse=FIXED)
-        self.items = nn.Embedding(20_000, 64, sparse=FIXED)
+        self.users = nn.Embedding(60_000, 64)
+        self.items = nn.Embedding(20_000, 64)
         self.tower = nn.Sequential(nn.Linear(128, 1024), nn.ReLU(), nn.Linear(1024, 1))
 
     def forward(self, pairs):

@@ -1,7 +1,7 @@
 """The whole validation set is scored after every fifth step."""
 
 import torch
-from _common import FIXED, WIDTH, Rows, Trainer, loader, timed_loop
+from _common import WIDTH, Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"evaluation": "validate"}
 
@@ -15,5 +15,5 @@ trainer, validation = Trainer(), loader(torch.randn(40 * 64, WIDTH))
 with timed_loop():
     for step, (inputs, labels) in enumerate(loader(Rows(200)), 1):
         trainer.step(inputs, labels)
-        if step % (100 if FIXED else 5) == 0:
+        if step % 5 == 0:
             validate(trainer.model, validation)

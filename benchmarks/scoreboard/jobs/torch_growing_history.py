@@ -2,13 +2,13 @@
 
 import statistics
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"slowdown": "mean_score"}
 
 
 def mean_score(history):
-    return statistics.mean(history[-640:] if FIXED else history)
+    return statistics.mean(history)
 
 
 trainer, history = Trainer(layers=3), []

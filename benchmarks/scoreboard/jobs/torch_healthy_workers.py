@@ -12,7 +12,7 @@ def read(row):
     return row
 
 
-trainer, batches = Trainer(layers=12), loader(Rows(80, [read]), workers=2)
+trainer, batches = Trainer(layers=12), loader(Rows(80, [read]), num_workers=2)
 with timed_loop():
     for _ in range(3):
         for batch in batches:

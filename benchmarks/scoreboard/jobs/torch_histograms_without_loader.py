@@ -1,7 +1,7 @@
 """A loop with no loader copies all its weights to Python lists: nine tenths of the time."""
 
 import torch
-from _common import BATCH, FIXED, WIDTH, Trainer, timed_loop
+from _common import BATCH, WIDTH, Trainer, timed_loop
 
 EXPECTED = {"host_overhead": "weight_histograms"}
 
@@ -14,5 +14,4 @@ trainer = Trainer()
 with timed_loop():
     for _ in range(80):
         trainer.step(torch.randn(BATCH, WIDTH), torch.zeros(BATCH, dtype=torch.long))
-        if not FIXED:
-            weight_histograms(trainer.model)
+        weight_histograms(trainer.model)

@@ -1,6 +1,6 @@
 """The loop keeps a copy of a layer from every step."""
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"memory_growth": "training process"}
 
@@ -8,5 +8,4 @@ trainer, batches, history = Trainer(), loader(Rows(400)), []
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)
-        if not FIXED:
-            history.append(trainer.model[0].weight.detach().clone())
+        history.append(trainer.model[0].weight.detach().clone())

@@ -1,14 +1,12 @@
 """The loss goes through the batch one pair at a time."""
 
 import torch
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"python_in_step": "ranking_loss"}
 
 
 def ranking_loss(scores):
-    if FIXED:
-        return torch.relu(1 + scores[:, 1:5] - scores[:, :1]).square().sum() / len(scores)
     total = 0
     for row in scores:
         for rival in range(1, 5):

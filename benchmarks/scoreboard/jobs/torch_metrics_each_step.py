@@ -1,6 +1,6 @@
 """Scikit-learn computes metrics after every step."""
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 from sklearn.metrics import classification_report
 
 EXPECTED = {"host_overhead": "score_batch"}
@@ -12,7 +12,6 @@ def score_batch(scores, labels):
 
 trainer, batches = Trainer(), loader(Rows(300))
 with timed_loop():
-    for step, (inputs, labels) in enumerate(batches):
+    for inputs, labels in batches:
         scores = trainer.step(inputs, labels)
-        if not FIXED or step % 100 == 0:
-            score_batch(scores, labels)
+        score_batch(scores, labels)

@@ -2,7 +2,8 @@
 
 import time
 
-from _common import BATCH, FIXED, Rows, Trainer, loader, timed_loop
+from _common import BATCH, Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "open_shard"}
 
@@ -18,7 +19,8 @@ class Shards(Rows):
         return super().__getitem__(index)
 
 
-trainer, batches = Trainer(layers=18), loader(Shards(150), workers=1 if FIXED else 0)
+trainer = Trainer(layers=18)
+batches = loader(Shards(150), **settings(num_workers=0, persistent_workers=False))
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)

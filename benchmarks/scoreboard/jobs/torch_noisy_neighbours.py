@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"cpu_saturated": None}
 
 trainer, batches = Trainer(), loader(Rows(250))
-count = 0 if FIXED else 2 * os.cpu_count()
+count = 2 * os.cpu_count()
 neighbours = [subprocess.Popen([sys.executable, "-I", "-c", "while 1: 0"]) for _ in range(count)]
 try:
     with timed_loop():

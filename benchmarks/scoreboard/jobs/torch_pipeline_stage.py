@@ -2,7 +2,8 @@
 
 import time
 
-from _common import BATCH, FIXED, Rows, Trainer, timed_loop
+from _common import BATCH, Rows, Trainer, timed_loop
+from _settings import settings
 from torch.utils.data import default_collate
 
 from stepscope.pipeline import AUTOTUNE, Pipeline
@@ -17,9 +18,11 @@ def fetch_shard(number):
     return [rows[index] for index in range(BATCH)]
 
 
-trainer = Trainer()
-batches = Pipeline(range(200)).map(fetch_shard, num_parallel_calls=4 if FIXED else None)
+trainer, chosen = Trainer(), settings(num_parallel_calls=None, prefetch=None)
+batches = Pipeline(range(200)).map(fetch_shard, num_parallel_calls=chosen["num_parallel_calls"])
 batches = batches.map(default_collate)
+if ahead := chosen["prefetch"]:
+    batches = batches.prefetch(AUTOTUNE if ahead == "AUTOTUNE" else ahead)
 with timed_loop():
-    for batch in batches.prefetch(AUTOTUNE) if FIXED else batches:
+    for batch in batches:
         trainer.step(*batch)

@@ -1,6 +1,7 @@
 """One of three transforms is pure Python, in bursts of a fraction of a millisecond."""
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "Jitter.__call__"}
 
@@ -20,8 +21,8 @@ class Clip:
         return row.clamp(-2, 2)
 
 
-trainer = Trainer()
-batches = loader(Rows(250, [Scale(), Jitter(), Clip()]), workers=1 if FIXED else 0)
+trainer, rows = Trainer(), Rows(250, [Scale(), Jitter(), Clip()])
+batches = loader(rows, **settings(num_workers=0, persistent_workers=False))
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)

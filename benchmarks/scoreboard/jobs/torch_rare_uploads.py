@@ -2,7 +2,7 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"host_overhead": "Tracker.upload"}
 
@@ -16,5 +16,5 @@ trainer, batches, tracker = Trainer(), loader(Rows(400)), Tracker()
 with timed_loop():
     for step, batch in enumerate(batches, 1):
         trainer.step(*batch)
-        if step % 40 == 0 and not FIXED:
+        if step % 40 == 0:
             tracker.upload()

@@ -2,7 +2,8 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "Fetch.__call__", "host_overhead": "log_remotely"}
 
@@ -17,9 +18,9 @@ def log_remotely():
     time.sleep(0.007)
 
 
-trainer, batches = Trainer(), loader(Rows(200, [Fetch()]), workers=2 if FIXED else 0)
+trainer = Trainer()
+batches = loader(Rows(200, [Fetch()]), **settings(num_workers=0, persistent_workers=False))
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)
-        if not FIXED:
-            log_remotely()
+        log_remotely()

@@ -1,7 +1,7 @@
 """Static shapes are compiled again for every new batch size."""
 
 import torch
-from _common import BATCH, FIXED, Rows, Trainer, loader, timed_loop
+from _common import BATCH, Rows, Trainer, loader, timed_loop
 
 EXPECTED = {"recompilation": "batch_loss"}
 
@@ -16,7 +16,7 @@ def batch_loss(inputs, labels):
 
 with timed_loop():
     for step, (inputs, labels) in enumerate(batches):
-        size = BATCH if FIXED else BATCH - step // 15
+        size = BATCH - step // 15
         trainer.optimizer.zero_grad()
         batch_loss(inputs[:size], labels[:size]).backward()
         trainer.optimizer.step()

@@ -2,7 +2,8 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "RemoteRows.__getitem__"}
 
@@ -13,7 +14,8 @@ class RemoteRows(Rows):
         return super().__getitem__(index)
 
 
-trainer, batches = Trainer(), loader(RemoteRows(120), workers=8 if FIXED else 0)
+trainer = Trainer()
+batches = loader(RemoteRows(120), **settings(num_workers=0, persistent_workers=False))
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)

@@ -1,7 +1,7 @@
 """Each slice of a large tensor gets a gradient of the whole tensor's size."""
 
 import torch
-from _common import FIXED, timed_loop
+from _common import timed_loop
 from torch import nn
 
 EXPECTED = {"slow_backward": "Bands"}
@@ -9,7 +9,7 @@ EXPECTED = {"slow_backward": "Bands"}
 
 class Bands(nn.Module):
     def forward(self, frames):
-        bands = frames.unbind(1) if FIXED else [frames[:, band] for band in range(24)]
+        bands = [frames[:, band] for band in range(24)]
         return torch.stack([band.mean(1) for band in bands], dim=1)
 
 

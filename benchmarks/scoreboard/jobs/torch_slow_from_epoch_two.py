@@ -2,7 +2,8 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "Reshuffled.__getitem__"}
 
@@ -17,8 +18,9 @@ class Reshuffled(Rows):
 
 
 trainer, rows = Trainer(), Reshuffled(150)
+workers = settings(num_workers=0, persistent_workers=False)
 with timed_loop():
     for epoch in range(2):
         rows.cold = epoch > 0
-        for batch in loader(rows, workers=3 if FIXED else 0):
+        for batch in loader(rows, **workers):
             trainer.step(*batch)

@@ -4,14 +4,12 @@ import time
 
 started = time.perf_counter()
 
-from _common import FIXED, Rows, Trainer, loader  # noqa: E402
+from _common import Rows, Trainer, loader  # noqa: E402
 
 EXPECTED = {"slow_start": "without_duplicates"}
 
 
 def without_duplicates(paths):
-    if FIXED:
-        return list(dict.fromkeys(paths))
     kept = []
     for path in paths:
         if path not in kept:

@@ -3,7 +3,8 @@
 import time
 
 import torch
-from _common import BATCH, FIXED, WIDTH, Trainer, loader, timed_loop
+from _common import BATCH, WIDTH, Trainer, loader, timed_loop
+from _settings import settings
 from torch.utils.data import IterableDataset, get_worker_info
 
 EXPECTED = {"input_bound": "Records.__iter__"}
@@ -17,7 +18,8 @@ class Records(IterableDataset):
             yield torch.ones(WIDTH), index % 10
 
 
-trainer, batches = Trainer(), loader(Records(), workers=2 if FIXED else 0)
+trainer = Trainer()
+batches = loader(Records(), **settings(num_workers=0, persistent_workers=False))
 with timed_loop():
     for batch in batches:
         trainer.step(*batch)

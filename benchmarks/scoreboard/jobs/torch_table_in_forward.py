@@ -1,10 +1,9 @@
 """A constant table of positions is built anew, in Python, by every forward pass."""
 
-import functools
 import math
 
 import torch
-from _common import FIXED, WIDTH, Rows, Trainer, loader, timed_loop
+from _common import WIDTH, Rows, Trainer, loader, timed_loop
 from torch import nn
 
 EXPECTED = {"python_in_step": "position_table"}
@@ -19,10 +18,8 @@ def position_table(rows):
 
 
 class Positions(nn.Module):
-    table = staticmethod(functools.cache(position_table) if FIXED else position_table)
-
     def forward(self, inputs):
-        return inputs + self.table(len(inputs))
+        return inputs + position_table(len(inputs))
 
 
 trainer = Trainer()

@@ -2,7 +2,8 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"input_bound": "Download.__call__"}
 
@@ -16,7 +17,8 @@ class Download:
 if __name__ == "__main__":
     trainer = Trainer()
     rows = Rows(700, [Download()])
-    batches = loader(rows, workers=2 if FIXED else 1, multiprocessing_context="spawn")
+    workers = settings(num_workers=1, persistent_workers=True)
+    batches = loader(rows, multiprocessing_context="spawn", **workers)
     with timed_loop():
         for batch in batches:
             trainer.step(*batch)

@@ -2,7 +2,8 @@
 
 import time
 
-from _common import FIXED, Rows, Trainer, loader, timed_loop
+from _common import Rows, Trainer, loader, timed_loop
+from _settings import settings
 
 EXPECTED = {"worker_startup": "build_index"}
 
@@ -11,8 +12,8 @@ def build_index(worker):
     time.sleep(0.3)
 
 
-trainer = Trainer()
-batches = loader(Rows(20), workers=2, worker_init_fn=build_index, persistent_workers=FIXED)
+trainer, workers = Trainer(), settings(num_workers=2, persistent_workers=False)
+batches = loader(Rows(20), worker_init_fn=build_index, **workers)
 with timed_loop():
     for _ in range(10):
         for batch in batches:

@@ -1,6 +1,5 @@
 """A Trainer's callback waits for a server after each step."""
 
-import sys
 import tempfile
 import time
 
@@ -9,7 +8,6 @@ import transformers
 
 EXPECTED = {"host_overhead": "UploadMetrics.on_step_end"}
 STEPS = 160
-UPLOAD_EVERY = 50 if "--fixed" in sys.argv else 1
 
 
 class Stopwatch(transformers.TrainerCallback):
@@ -22,8 +20,7 @@ class Stopwatch(transformers.TrainerCallback):
 
 class UploadMetrics(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **kwargs):
-        if state.global_step % UPLOAD_EVERY == 0:
-            time.sleep(0.015)
+        time.sleep(0.015)
 
 
 if __name__ == "__main__":

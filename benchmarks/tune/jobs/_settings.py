@@ -1,0 +1,1 @@
+../../scoreboard/jobs/_settings.py
