@@ -361,6 +361,11 @@ class Run:
         training.sort(key=lambda rank: rank.own_seconds_per_step)
         return training[(len(training) - 1) // 2]
 
+    @property
+    def ranks_per_host(self) -> int:
+        """Those that train on the typical one's, and so share its cores."""
+        return sum(rank.host == self.typical.host for rank in self.ranks if rank.steps)
+
     @functools.cached_property
     def loops(self) -> tuple["Run", ...]:
         """Each of several loops as a run of its own; none if there is only one."""

@@ -14,9 +14,8 @@ from stepscope._tuning.variants import Variant
 from stepscope.advisor._rules import advise, loader_settings, thresholds
 from stepscope.advisor._rules.finding import Action
 from stepscope.advisor._rules.input_remedies import in_memory
-from stepscope.advisor._rules.loader_settings import PERSISTENT, PREFETCH, WORKERS
+from stepscope.advisor._rules.loader_settings import MULTIPROCESSING, PERSISTENT, PREFETCH, WORKERS
 
-_MULTIPROCESSING = "use_multiprocessing"
 _MOST_GUESSED_WORKERS = 8
 _BUSY_WORKERS = 0.8  # of the time; a longer queue helps only those that have some to spare
 _PREFETCH_FACTOR = 4  # times what it is
@@ -31,7 +30,8 @@ class Candidates:
         self._survey, self._loops = survey, {loop.loop: loop for loop in run.loops or [run]}
         longest = max(self._loops.values(), key=lambda loop: loop.typical.seconds)
         self._rank = longest.typical
-        self._ranks_here = sum(r.host == self._rank.host for r in longest.ranks if r.steps) or 1
+        sharing = longest.ranks_per_host or 1
+        self._cores = max(int(self._rank.cpu.cores / sharing), 1)  # of each rank
         self.device = self._rank.model.device.partition(":")[0]
         found = [*self._advised(), *self._for_threads(), *self._for_waits(), *self._for_device()]
         found += self._numerics() if allows_numerics else ()
@@ -79,7 +79,7 @@ class Candidates:
             workers = 2 * loader.workers or min(max(self._cores, 2), _MOST_GUESSED_WORKERS)
             more: dict[str, int | str] = {WORKERS: workers}
             if loader.maker == "keras":
-                more[_MULTIPROCESSING] = True
+                more[MULTIPROCESSING] = True
             elif not loader.workers:
                 more[PERSISTENT] = True
             yield from self._with_fewer_threads(loader, more)
@@ -155,11 +155,6 @@ class Candidates:
     def _most_workers(self) -> float:
         """That can be timed, in a job that ends or saves early."""
         return math.inf if self._survey.could_go_on else max(len(self._survey.steps) // TURNS, 2)
-
-    @property
-    def _cores(self) -> int:
-        """Of each rank."""
-        return max(int(self._rank.cpu.cores / self._ranks_here), 1)
 
 
 def _plain(action: Action, loader: Loader) -> dict[str, int | str]:

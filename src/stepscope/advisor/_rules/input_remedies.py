@@ -7,7 +7,7 @@ from stepscope._wording import count, duration
 from stepscope.advisor._rules import capacity, loader_settings, thresholds
 from stepscope.advisor._rules.culprits import Blame
 from stepscope.advisor._rules.finding import Action, Remedy
-from stepscope.advisor._rules.loader_settings import PERSISTENT, PREFETCH, WORKERS
+from stepscope.advisor._rules.loader_settings import MULTIPROCESSING, PERSISTENT, PREFETCH, WORKERS
 from stepscope.advisor._rules.steady import steady_total
 
 _HIDDEN_CORES = "threads that run through the wait hide whether a core is free"
@@ -136,7 +136,7 @@ def _more_workers(loader: Loader, workers: int) -> tuple[Action | None, str]:
     """No action where that alone would repeat the samples."""
     settings = {WORKERS: workers} if loader.workers else {WORKERS: workers, PERSISTENT: True}
     if loader.maker == "keras" and _on_core(loader) >= thresholds.WAITING_BELOW:
-        settings["use_multiprocessing"] = True  # threads would take turns with the GIL
+        settings[MULTIPROCESSING] = True  # threads would take turns with the GIL
     action, place = loader_settings.action(loader, settings), loader_settings.place(loader)
     setting = loader_settings.name(loader, WORKERS)
     change = f"Set {action} {place}."

@@ -6,6 +6,7 @@ from stepscope._run import Loader
 from stepscope.advisor._rules.finding import Action
 
 WORKERS, PERSISTENT, PREFETCH = "num_workers", "persistent_workers", "prefetch_factor"
+MULTIPROCESSING = "use_multiprocessing"  # Keras's alone
 
 
 class _Words(NamedTuple):

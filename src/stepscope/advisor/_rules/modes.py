@@ -118,7 +118,7 @@ def slows_python(rank: Rank) -> bool:
 def too_many_threads(run: Run) -> Iterator[Finding]:
     rank = run.typical
     threads, cores = rank.model.threads, rank.cpu.cores
-    sharing = sum(other.host == rank.host for other in run.ranks if other.steps)
+    sharing = run.ranks_per_host
     if rank.model.device != "cpu" or not cores or threads < 2:
         return
     is_waiting = rank.cpu.wait >= rank.seconds * thresholds.THREADS_WAIT_SHARE
