@@ -86,6 +86,12 @@ BETWEEN = "between"
 ENDING = "ending"
 FIRST_STEP = "first step"  # is in a loop, but only its functions are sampled like those parts
 
+# Parts of a run's wall time over all its attempts, with `STARTUP`, the `PAUSES` and `OTHER`
+PRODUCTIVE = "productive"
+REDONE = "redone"
+STALLED = "stalled"
+DOWN = "down"
+
 # Kinds of `WORK`. Any other is the name of a package that is no framework; none is arithmetic.
 PYTHON_LOOP = "Python loop"  # the interpreter, in a loop of the user's within a step
 LOOP_OPERATION = "operation in a loop"  # a native call from such a loop
@@ -313,6 +319,15 @@ STALL_TIME = _metric("counter", "stepscope.stall.time", "s",
     "Time in stalls, by where the process stood", PHASE, *_CODE, WAITING, WORK, limit=8)
 FINDING_SEVERITY = _metric("gauge", "stepscope.finding.severity", "",
     "The process's current findings: 0 none, 1 info, 2 warning, 3 critical", FINDING)
+LOST_TIME = _metric("gauge", "stepscope.lost.time", "s",
+    "The least time that the process has lost to what its warnings name")
+GOODPUT = _metric("gauge", "stepscope.goodput", "1",
+    "Share of the process's life in steps, without stalls, compiling, evaluation and checkpoints")
+START_TIME = _metric("gauge", "stepscope.start.time", "s", "Unix time at which the process began")
+RESUMED_STEP = _metric("gauge", "stepscope.resumed.step", "{step}",
+    "The trainer's own count of steps before the process's first, where it has one")
+CHECKPOINT_STEP = _metric("gauge", "stepscope.checkpoint.step", "{step}",
+    "Steps that the process had done when it last saved a checkpoint")
 STATE = _metric("text", "stepscope.state", "",
     "`running`, `finished`, or the signal or exception type that ended the process")
 HOST = _metric("text", "stepscope.host", "", "The host's name")

@@ -5,7 +5,7 @@ Times are in seconds, and every default means "no signal".
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from stepscope import _names as names
@@ -340,9 +340,29 @@ class StepTrace:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """One start of a run. Its steps and `parts` are those of the rank that came furthest."""
+
+    started: float  # Unix times
+    ended: float  # or was last heard from
+    state: str
+    ranks: int
+    steps: int
+    parts: Seconds  # of its time; what it did again is still in the productive one
+    resumed_step: int | None = None  # the trainer's own count before its first step
+    saved_steps: int | None = None  # of its own, at its last checkpoint
+    redone_steps: int | None = 0  # None where it cannot be known
+
+    @property
+    def redone_seconds(self) -> float:
+        return self.parts[names.PRODUCTIVE] * (self.redone_steps or 0) / max(self.steps, 1)
+
+
+@dataclass(frozen=True)
 class Run:
     name: str = ""
     ranks: tuple[Rank, ...] = ()
+    attempts: tuple[Attempt, ...] = ()  # a rank has the totals of them all
     started: float = 0.0  # Unix times of the first and the last data
     updated: float = 0.0
     scopes: tuple[Timed, ...] = ()
@@ -380,12 +400,34 @@ class Run:
 
     @property
     def state(self) -> str:
-        """`running` while any rank is; else the first ending that was not a clean one."""
-        states = [rank.state for rank in self.ranks if rank.state]
-        unclean = [state for state in states if state != names.FINISHED]
-        # A launcher terminates the other ranks after one has failed.
-        unclean.sort(key=lambda state: (state != names.RUNNING, state == "SIGTERM"))
-        return next(iter(unclean or states), "")
+        if len(self.attempts) > 1:  # the latest may have fewer ranks
+            return self.attempts[-1].state
+        return worst_state(rank.state for rank in self.ranks)
+
+    @functools.cached_property
+    def goodput_parts(self) -> Seconds:
+        """The wall time from the first attempt's start to the last one's end."""
+        if not (attempts := self.attempts):
+            return {}
+        parts = {part: sum(a.parts[part] for a in attempts) for part in attempts[0].parts}
+        parts[names.REDONE] = sum(attempt.redone_seconds for attempt in attempts)
+        parts[names.PRODUCTIVE] -= parts[names.REDONE]
+        gaps = (b.started - a.ended for a, b in itertools.pairwise(attempts))
+        parts[names.DOWN] = sum(max(gap, 0.0) for gap in gaps)
+        rest = attempts[-1].ended - attempts[0].started - sum(parts.values())
+        return {**parts, names.OTHER: max(rest, 0.0)}
+
+    @property
+    def goodput(self) -> float | None:
+        wall = sum(self.goodput_parts.values())
+        return self.goodput_parts[names.PRODUCTIVE] / wall if wall else None
+
+
+def worst_state(states: Iterable[str]) -> str:
+    """`running` while any rank is; else the ending that most likely caused the others."""
+    # After one rank has died, its peers fail in their collectives or are terminated.
+    order = {names.RUNNING: 0, KILLED: 1, SILENT: 1, "SIGTERM": 3, names.FINISHED: 4, "": 5}
+    return min(states, key=lambda state: order.get(state, 2), default="")
 
 
 def _loop(rank: Rank, index: int) -> Rank:

@@ -39,10 +39,6 @@ def _row(folder: Path) -> tuple[str, ...]:
     except (InputError, OSError) as error:
         return folder.name, "", "", "", "", "unreadable", str(error)
     rank = run.typical
-    loop, findings = summary.leading_loop(run, advise(run))
-    verdict = (summary.all_clear(loop, findings) or [findings[0].id])[0]
-    if run.loops and all(finding.loop for finding in findings[:1]):
-        verdict += f" ({summary.loop_name(loop.loop).lower()})"
     return (
         run.name,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
@@ -50,5 +46,5 @@ def _row(folder: Path) -> tuple[str, ...]:
         duration(rank.seconds),
         str(len(run.ranks)),
         run.state,
-        verdict,
+        summary.verdict(run, advise(run)),
     )

@@ -4,10 +4,11 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stepscope import _names as names
 from stepscope._names import Definition
+from stepscope._readers.attempts import Process, build_attempts
 from stepscope._readers.history import History
 from stepscope._readers.ranks import build_rank, with_loops
 from stepscope._readers.totals import LOOPS, Labels, Series, Totals, pop_loop
@@ -73,7 +74,7 @@ class RunBuilder:
     def set_unit(self, name: str, unit: str) -> None:
         self._units[name] = unit
 
-    def build(self) -> Run:
+    def build(self, processes: Iterable[Process] = ()) -> Run:
         ranks = {number: totals.by_loop() for number, totals in sorted(self._totals.items())}
         seen = {n for loops in ranks.values() for n, own in loops.items() if own.shows_a_loop()}
         # Inference is a loop only in a run that does not train.
@@ -83,6 +84,7 @@ class RunBuilder:
         return Run(
             name=self._name,
             ranks=tuple(self._rank(number, listed, loops) for number, loops in ranks.items()),
+            attempts=build_attempts(processes),
             started=min(self._started, self._updated),
             updated=self._updated,
             scopes=self._timed(names.SCOPE_TIME, names.SCOPE_CALLS, names.SCOPE),

@@ -136,6 +136,14 @@ def all_clear(run: Run, findings: list[Finding]) -> tuple[str, str] | None:
     return word, prefix(run) + sentence
 
 
+def verdict(run: Run, findings: list[Finding]) -> str:
+    """In a word: the id of the most important finding, or that of `all_clear`."""
+    loop, shown = leading_loop(run, findings)
+    word = (all_clear(loop, shown) or [shown[0].id])[0]
+    is_of_loop = run.loops and all(finding.loop for finding in shown[:1])
+    return f"{word} ({loop_name(loop.loop).lower()})" if is_of_loop else word
+
+
 def prefix(run: Run) -> str:
     return f"{loop_name(run.loop)}: " if run.is_one_loop else ""
 

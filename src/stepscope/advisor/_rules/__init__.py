@@ -19,13 +19,14 @@ from stepscope.advisor._rules.modes import slow_mode
 from stepscope.advisor._rules.padding import padding
 from stepscope.advisor._rules.python import python_in_step
 from stepscope.advisor._rules.ranks import communication, straggler
+from stepscope.advisor._rules.restarts import restarts
 from stepscope.advisor._rules.slowdown import slowdown
 from stepscope.advisor._rules.startup import slow_start, unrolled_loop
 from stepscope.advisor._rules.workers import worker_startup
 
 Rule = Callable[[Run], Iterable[Finding]]
 
-OF_THE_PROCESS: tuple[Rule, ...] = (slow_start, short_calls)  # and not of one of its loops
+OF_THE_PROCESS: tuple[Rule, ...] = (slow_start, short_calls, restarts)  # not of one of its loops
 FOR_ANY_RUN: tuple[Rule, ...] = (stall, out_of_memory, not_enough_steps, slow_mode, *OF_THE_PROCESS)
 FOR_ENOUGH_STEPS: tuple[Rule, ...] = (
     input_bound,

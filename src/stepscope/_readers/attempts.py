@@ -1,0 +1,140 @@
+"""Sorts a run's processes into attempts, by when each of them lived."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from stepscope import _names as names
+from stepscope._readers.totals import Labels
+from stepscope._run import KILLED, Attempt, worst_state
+
+_COUNTERS = (names.STEPS, names.PHASE_TIME, names.OUTSIDE_TIME, names.STALL_TIME)
+_GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP)
+OF_A_PROCESS = frozenset(m.name for m in (names.STATE, names.OVERLAP_TIME, *_COUNTERS, *_GAUGES))
+_GAUGE_NAMES = {metric.name for metric in _GAUGES}
+_INFERENCE = (names.LOOP, names.INFERENCE)
+
+
+@dataclass
+class Process:
+    """One life of one rank. A reader tells it of each point whose name is `OF_A_PROCESS`."""
+
+    rank: int = 0
+    state: str = ""
+    first_heard: float = math.inf
+    last_heard: float = 0.0
+    _state_at: float = 0.0
+    _series: dict[tuple[str, Labels], float] = field(default_factory=dict)
+
+    def hear(self, rank: int, time: float, name: str, labels: Labels, value: float) -> None:
+        """A counter gives what is new, and each gauge its values in order."""
+        if time >= self.last_heard:
+            self.rank, self.last_heard = rank, time  # it may learn its rank late
+        if time < self.first_heard:
+            self.first_heard = time
+        if name != names.STATE.name:
+            before = 0.0 if name in _GAUGE_NAMES else self._series.get((name, labels), 0.0)
+            self._series[name, labels] = before + value
+        elif value == 1 and time >= self._state_at:
+            self._state_at, self.state = time, dict(labels).get(names.TEXT, "")
+
+    @property
+    def started(self) -> float:
+        """Older recordings do not say."""
+        known = self.gauge(names.START_TIME)
+        return min(known or math.inf, self.first_heard)
+
+    @property
+    def steps(self) -> int:
+        return round(self.by(names.STEPS).total())
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.steps or self.by(names.STALL_TIME))
+
+    def gauge(self, metric: names.Definition) -> float | None:
+        return self._series.get((metric.name, ()))
+
+    def by(self, metric: names.Definition, key: str = "") -> Counter[str]:
+        """Inference counts only in a process that does not train."""
+        steps = [labels for name, labels in self._series if name == names.STEPS.name]
+        only_infers = all(_INFERENCE in labels for labels in steps)
+        found = Counter[str]()
+        for (name, labels), value in self._series.items():
+            if name == metric.name and (only_infers or _INFERENCE not in labels):
+                found[dict(labels).get(key, "")] += value  # type: ignore[assignment]
+        return found
+
+
+def build_attempts(processes: Iterable[Process]) -> tuple[Attempt, ...]:
+    """A process that does not train, such as a helper of the job's, makes no attempt."""
+    groups = _group([process for process in processes if process.trains])
+    attempts: list[Attempt] = []
+    for group in groups:
+        attempts.append(_attempt(group, attempts, is_over=group is not groups[-1]))
+    return tuple(attempts)
+
+
+def _group(processes: list[Process]) -> list[list[Process]]:
+    """The next attempt begins when a rank that has ended is heard from again."""
+    groups: list[list[Process]] = []
+    ends: dict[int, float] = {}  # of the latest group's ranks
+    for process in sorted(processes, key=lambda process: process.first_heard):
+        if not groups:
+            groups.append([])
+        elif (end := ends.get(process.rank, math.inf)) < process.first_heard:
+            # With more ranks than before, a new one may have been the first to be heard from.
+            early = [p for p in groups[-1] if p.started > end and p.last_heard > process.started]
+            groups[-1:] = [[p for p in groups[-1] if p not in early], early]
+            ends = {p.rank: p.last_heard for p in early}
+        groups[-1].append(process)
+        ends[process.rank] = max(ends.get(process.rank, 0.0), process.last_heard)
+    return groups
+
+
+def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) -> Attempt:
+    states = [KILLED if is_over and p.state == names.RUNNING else p.state for p in processes]
+    started, ended = min(p.started for p in processes), max(p.last_heard for p in processes)
+    lead = min(processes, key=lambda process: (-process.steps, process.rank))
+    resumed = lead.gauge(names.RESUMED_STEP)
+    saved = [step for p in processes if (step := p.gauge(names.CHECKPOINT_STEP)) is not None]
+    return Attempt(
+        started=started,
+        ended=ended,
+        state=worst_state(states),
+        ranks=len({process.rank for process in processes}),
+        steps=lead.steps,
+        resumed_step=None if resumed is None else round(resumed),
+        saved_steps=round(max(saved)) if saved else None,
+        redone_steps=_redone_steps(earlier, resumed, lead.steps),
+        parts=_parts(lead, lead.started - started),
+    )
+
+
+def _parts(process: Process, delay: float) -> dict[str, float]:
+    phases, stalls = (process.by(m, names.PHASE) for m in (names.PHASE_TIME, names.STALL_TIME))
+    counted = phases.total()
+    once = max(1 - process.by(names.OVERLAP_TIME).total() / counted, 0) if counted else 1
+    phases -= stalls  # one that never ended is in no phase, but nor is it told from one that did
+    startup = process.by(names.OUTSIDE_TIME, names.PART)[names.STARTUP]
+    pauses = {phase: phases.pop(phase, 0) * once for phase in (names.COMPILE, *names.PAUSES)}
+    return {
+        names.PRODUCTIVE: phases.total() * once,
+        names.STARTUP: delay + startup + pauses.pop(names.COMPILE),
+        **pauses,
+        names.STALLED: stalls.total(),
+    }
+
+
+def _redone_steps(earlier: list[Attempt], resumed: float | None, steps: int) -> int | None:
+    """By the framework's step numbers, or else all that came after the last checkpoint."""
+    if not earlier:
+        return 0
+    before = earlier[-1]
+    if resumed is not None and before.resumed_step is not None:
+        reached = max(a.resumed_step + a.steps for a in earlier if a.resumed_step is not None)
+        return min(max(reached - round(resumed), 0), steps)
+    if before.saved_steps is None:
+        return None
+    return min(max(before.steps - before.saved_steps, 0), steps)
