@@ -18,7 +18,6 @@ from opentelemetry.sdk.metrics import (
 )
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from stepscope import _names as names
@@ -26,7 +25,7 @@ from stepscope._export.encoding import Encoder
 from stepscope._export.exporter_client import Client
 from stepscope._export.exporters import OTLP, warn_of_failure
 from stepscope._export.meters import MeterBinding
-from stepscope._export.spans import SpanQueue
+from stepscope._export.tracers import SpanQueue, configured_sampler, private_tracer
 from stepscope._metrics.registry import Changes, Labels, Stream
 from stepscope._runtime import settings
 
@@ -114,8 +113,8 @@ class SpanPipeline:
     def __init__(self, runtime: "Runtime", exporters: dict[str, Any], resource: Resource) -> None:
         self._registry, self._exporters = runtime.registry, list(exporters.values())
         self._queue = SpanQueue(runtime.registry, "export", lambda: self.worker.wake())
-        sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
-        self.tracer = runtime.sinks.spans.private_tracer(sampler, resource, self._queue)
+        self.sampler = configured_sampler()
+        self.tracer = private_tracer(self.sampler, resource, self._queue, runtime.sinks.spans.ids)
         interval = settings.SPAN_INTERVAL_MS.get() / 1000
         self.worker = runtime.scheduler.every(lambda: interval, self._export, "traces")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from stepscope import _names as names
 from stepscope._export import randomness
@@ -16,6 +17,7 @@ from stepscope._export.pipelines import MetricPipeline, SpanPipeline
 from stepscope._export.resource import describe_process
 from stepscope._export.spans import SpanSender
 from stepscope._export.store import Store
+from stepscope._export.tracers import configured_sampler
 from stepscope._metrics.registry import Changes, Labels, Stream
 from stepscope._runtime import settings, threads
 from stepscope._runtime.guard import guarded
@@ -92,6 +94,15 @@ class Sinks:
         foreign = self._tracer_provider()
         exporting = self._tracer_of(foreign) if foreign else self._traces and self._traces.tracer
         return [tracer for tracer in (self._store and self._store.tracer, exporting) if tracer]
+
+    def export_sampler(self) -> Sampler | None:
+        """What decides on the spans that are exported, if any are. It needs no `open`."""
+        if foreign := self._tracer_provider():
+            return getattr(foreign, "sampler", ALWAYS_ON)
+        if self._traces:
+            return self._traces.sampler
+        is_named = any(name != names.SCOPE_NAME for name in settings.TRACES.exporter_names())
+        return configured_sampler() if is_named else None
 
     @guarded
     def bind(self, stream: Stream) -> None:

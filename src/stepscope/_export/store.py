@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from stepscope._export.encoding import Encoder
-from stepscope._export.spans import SpanQueue
+from stepscope._export.tracers import SpanQueue, private_tracer
 from stepscope._metrics.registry import Changes
 from stepscope._runtime.scheduler import Schedule
 
@@ -40,7 +40,7 @@ class Store:
         self._encoder = Encoder(resource, runtime.identity, deltas=("counter", "histogram"))
         self._queue = SpanQueue(runtime.registry, "store", lambda: self.worker.wake())
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
-        self.tracer = runtime.sinks.spans.private_tracer(ALWAYS_ON, resource, self._queue)
+        self.tracer = private_tracer(ALWAYS_ON, resource, self._queue, runtime.sinks.spans.ids)
         self.worker = runtime.scheduler.every(Schedule().interval, self.write, "store")
 
     def write(self) -> None:

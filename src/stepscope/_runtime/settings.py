@@ -57,6 +57,19 @@ def _positive(text: str) -> float:
     return float(text)
 
 
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
+
+
+def _choice(variable: str, default: str, *words: str) -> Setting[str]:
+    """One of those words, in any letter case."""
+    return Setting(
+        variable, lambda text: words[words.index(text.lower())], default, " or ".join(words)
+    )
+
+
 def _protocol(text: str) -> str:
     if text not in ("grpc", "http/protobuf"):
         raise ValueError(text)
@@ -75,6 +88,7 @@ _PROTOCOL = "grpc or http/protobuf"
 
 DIR = Setting("STEPSCOPE_DIR", str, "", "a folder")
 RUN = Setting("STEPSCOPE_RUN", str, "", "a name")
+ATTEMPT = Setting("STEPSCOPE_ATTEMPT", str, "", "a name")
 TRACE_EVERY = Setting("STEPSCOPE_TRACE_EVERY", _count, 0, _COUNT)
 TRACE_RANKS = Setting("STEPSCOPE_TRACE_RANKS", _count, 16, _COUNT)
 SCOPE_SPANS = Setting("STEPSCOPE_SCOPE_SPANS", _count, 60, _COUNT)
@@ -92,6 +106,14 @@ SDK_DISABLED = Setting("OTEL_SDK_DISABLED", _switch, False, "true or false")
 DISABLED_INSTRUMENTORS = Setting("OTEL_PYTHON_DISABLED_INSTRUMENTATIONS", _words, _NONE, "names")
 METRIC_INTERVAL_MS = Setting("OTEL_METRIC_EXPORT_INTERVAL", _positive, 10_000.0, _POSITIVE)
 SPAN_INTERVAL_MS = Setting("OTEL_BSP_SCHEDULE_DELAY", _positive, 5_000.0, _POSITIVE)
+_SAMPLERS = ("always_on", "always_off", "traceidratio")
+SAMPLER = _choice(
+    "OTEL_TRACES_SAMPLER",
+    "parentbased_always_on",
+    *_SAMPLERS,
+    *(f"parentbased_{name}" for name in _SAMPLERS),
+)
+SAMPLER_RATIO = Setting("OTEL_TRACES_SAMPLER_ARG", _share, 1.0, "a number from 0 to 1")
 ENDPOINT = Setting("OTEL_EXPORTER_OTLP_ENDPOINT", str, "", "a URL")
 PROTOCOL = Setting("OTEL_EXPORTER_OTLP_PROTOCOL", _protocol, "grpc", _PROTOCOL)
 TEMPORALITY = Setting("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", str, "", "a word")
