@@ -49,6 +49,8 @@ ecosystem: .venv/ecosystem/installed
 .venv/dev: .venv/demo .ci/requirements.txt
 	$(INSTALL) --requirement .ci/requirements.txt
 	$(INSTALL) --compile --no-deps --upgrade --target .venv/distro opentelemetry-distro
+	$(INSTALL) --compile --no-deps --upgrade --target .venv/others opentelemetry-util-http \
+		$(addprefix opentelemetry-instrumentation-,dbapi logging sqlite3 threading urllib)
 	$(COMPILE)
 	touch $@
 

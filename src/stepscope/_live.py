@@ -4,18 +4,18 @@ import functools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
 from stepscope._imports import isolated
 from stepscope._metrics.registry import Changes, Point
+from stepscope._readers.attempts import OF_A_PROCESS, Process
 from stepscope._readers.builder import RunBuilder
 from stepscope._run import Histogram, Run
 
 if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
-    from stepscope.advisor._rules.finding import Finding
 
 _SECONDS_BETWEEN_FINDINGS = 2.0
 _SHARE_OF_A_CORE = 0.002
@@ -46,7 +46,7 @@ class LiveRun:
     def current(self) -> Run:
         self._update()
         with self._lock:
-            return self._whole.builder.build()
+            return self._whole.builder.build([self._whole.process])
 
     def begin_part(self) -> None:
         """Keep apart what is recorded from now on, as for one cell of a notebook."""
@@ -76,18 +76,24 @@ class LiveRun:
         labels = {
             dict(each.labels).get(names.LOOP, "1") for each in present or [loops.latest_metrics()]
         }
-        for finding in _advisor()(self.current()):
+        run, gauge = self.current(), self._runtime.metrics.gauge
+        findings = _advisor().advise(run)
+        if (goodput := run.goodput) is not None:
+            gauge(names.GOODPUT).set(goodput)
+            gauge(names.LOST_TIME).set(_advisor().time_lost(findings))
+        for finding in findings:
             if finding.loop is None or str(finding.loop) in labels:
                 level = names.SEVERITIES.index(finding.severity)
                 levels[finding.id] = max(levels.get(finding.id, 0), level)
         self._reported.update(levels)
         for finding_id, level in levels.items():
-            self._runtime.metrics.gauge(names.FINDING_SEVERITY, finding_id).set(level)
+            gauge(names.FINDING_SEVERITY, finding_id).set(level)
 
 
 class _Reading:
     def __init__(self, runtime: "Runtime", since_now: bool = False) -> None:
         self.builder = RunBuilder(runtime.identity.run())
+        self.process = Process()
         self._identity, self._changes = runtime.identity, Changes()
         self._left_out = _OUTSIDE if since_now else ()
         if since_now:
@@ -108,10 +114,12 @@ class _Reading:
             elif kind == "histogram":
                 added = Histogram(stream.definition.bounds, value.buckets, value.sum)
                 builder.add_histogram(rank, now, name, pairs, added)
-            elif kind == "text":
-                builder.set_gauge(rank, now, name, (*pairs, (names.TEXT, value)), 1)
             else:
+                if kind == "text":
+                    pairs, value = (*pairs, (names.TEXT, value)), 1
                 builder.set_gauge(rank, now, name, pairs, value)
+            if name in OF_A_PROCESS:
+                self.process.hear(rank, now, name, pairs, value)
 
 
 def _is_of_the_past(point: Point) -> bool:
@@ -120,9 +128,9 @@ def _is_of_the_past(point: Point) -> bool:
 
 
 @functools.cache
-def _advisor() -> "Callable[[Run], list[Finding]]":
+def _advisor() -> ModuleType:
     """Only a job that exports loads it."""
     with isolated():
-        from stepscope.advisor._rules import advise
+        from stepscope.advisor import _rules
 
-    return advise
+    return _rules

@@ -6,7 +6,11 @@ Kind = Literal["counter", "gauge", "flag", "text", "histogram"]
 
 SCOPE_NAME = "stepscope"
 STEP_SPAN = "train step"
+BETWEEN_STEPS_SPAN = "between steps"  # stands for a step that had children, but never came
+RUN_SPAN = "training run"  # has these children, and those named `STARTUP`, `ENDING` and as `PAUSES`
+EPOCH_SPAN = "epoch"
 STALL_SPAN = "stall"
+RECOVERED_SPAN = "recovered stall"
 INVOKE_SPAN = "invoke model"
 
 # Attributes
@@ -15,6 +19,9 @@ RANK = "stepscope.rank"
 LOOP = "stepscope.loop"
 STEP = "stepscope.step"
 STEP_COUNT = "stepscope.step.count"
+EPOCH = "stepscope.epoch"
+ENDED_BY = "stepscope.state"
+LEFT_OUT = "stepscope.left_out"
 SLOW = "stepscope.slow"
 PROBED = "stepscope.probed"
 PHASE = "stepscope.phase"
@@ -112,6 +119,7 @@ TF_DATA = "tf.data"  # the name of its loaders, with which its stages' names beg
 MAIN_PROCESS = "main"
 RUNNING = "running"
 FINISHED = "finished"
+EXIT_STATUS = "exit status"  # and the number
 SEVERITIES = ("none", "info", "warning", "critical")
 
 # A process's first training loop carries no `LOOP`; the next carry "2", "3" and so on.
@@ -329,7 +337,7 @@ RESUMED_STEP = _metric("gauge", "stepscope.resumed.step", "{step}",
 CHECKPOINT_STEP = _metric("gauge", "stepscope.checkpoint.step", "{step}",
     "Steps that the process had done when it last saved a checkpoint")
 STATE = _metric("text", "stepscope.state", "",
-    "`running`, `finished`, or the signal or exception type that ended the process")
+    "`running`, `finished`, or the signal, exception type or exit status that ended the process")
 HOST = _metric("text", "stepscope.host", "", "The host's name")
 NOTE = _metric("text", "stepscope.note", "",
     "Something that an instrumentor could not measure", TOPIC, limit=8, quiet=False)

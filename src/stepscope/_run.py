@@ -281,6 +281,10 @@ class Rank:
         return sum(self.phases.values())
 
     @property
+    def is_detailed(self) -> bool:
+        return any(part.durations.total for part in (self, *self.loops))
+
+    @property
     def wall_seconds(self) -> float:
         """Of the process, so not for one of several loops."""
         return self.seconds + sum(self.outside.values())
@@ -351,6 +355,7 @@ class Attempt:
     parts: Seconds  # of its time; what it did again is still in the productive one
     resumed_step: int | None = None  # the trainer's own count before its first step
     saved_steps: int | None = None  # of its own, at its last checkpoint
+    is_stuck: bool = False  # when it was last heard from
     redone_steps: int | None = 0  # None where it cannot be known
 
     @property
@@ -376,10 +381,17 @@ class Run:
 
     @functools.cached_property
     def typical(self) -> Rank:
-        """The rank in the middle, by the time that it spends other than waiting for the rest."""
+        """The rank in the middle, by the time that it spends other than waiting for the rest.
+
+        A metrics store has the details of only a few ranks, so there it is the nearest of those.
+        """
         training = [rank for rank in self.ranks if rank.steps] or [*self.ranks] or [Rank()]
         training.sort(key=lambda rank: rank.own_seconds_per_step)
-        return training[(len(training) - 1) // 2]
+        middle = training[(len(training) - 1) // 2]
+        if middle.is_detailed:
+            return middle
+        detailed, usual = (r for r in training if r.is_detailed), middle.own_seconds_per_step
+        return min(detailed, key=lambda r: abs(r.own_seconds_per_step - usual), default=middle)
 
     @property
     def ranks_per_host(self) -> int:
@@ -403,6 +415,12 @@ class Run:
         if len(self.attempts) > 1:  # the latest may have fewer ranks
             return self.attempts[-1].state
         return worst_state(rank.state for rank in self.ranks)
+
+    def ended_by(self, state: str) -> "Run":
+        """What only the job's parent has seen."""
+        ranks = tuple(replace(rank, state=state) for rank in self.ranks)
+        latest = [replace(attempt, state=state) for attempt in self.attempts[-1:]]
+        return replace(self, ranks=ranks, attempts=(*self.attempts[:-1], *latest))
 
     @functools.cached_property
     def goodput_parts(self) -> Seconds:

@@ -143,6 +143,7 @@ def capture() -> Iterator[Capture]:
     had_destination = bool(runtime().tracers()) or runtime().is_exporting()
     _end_loops()
     captured = Capture()
+    traced_run, runtime().traces_run = runtime().traces_run, False
     with _earlier_records_set_aside() as captured._totals_before:
         replaced = captured._listen()
         _open.append(captured)
@@ -155,6 +156,7 @@ def capture() -> Iterator[Capture]:
             if not had_destination:
                 runtime().withdraw()
             runtime().use_providers(*replaced)
+            runtime().traces_run = traced_run
             runtime().sinks.release(captured.tracer_provider, captured.meter_provider)
 
 

@@ -47,7 +47,7 @@ class Recording:
         return {
             " ".join([metric.name, *_labels(point).values()]): _figure(metric.name, point)
             for metric in resource.scope_metrics[0].metrics
-            if metric.name not in ("stepscope.host", "stepscope.state")
+            if metric.name not in ("stepscope.host", "stepscope.state", "stepscope.start.time")
             for point in metric.data.data_points
         }
 

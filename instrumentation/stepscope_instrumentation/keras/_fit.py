@@ -64,7 +64,7 @@ class Fit:
 
     def begin_epoch(self) -> None:
         self.tally.take()  # Keras has looked at a batch to build the model
-        self.loop.start()
+        self.loop.start(is_outside_step=True)
 
     def begin_batch(self) -> None:
         self.stop_computing()

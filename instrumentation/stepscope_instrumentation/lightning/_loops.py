@@ -69,7 +69,7 @@ def _fit(original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         loop = local.loop
         loop.setting_up()
-        loop.start()
+        loop.start(is_outside_step=True)
         try:
             return original(*args, **kwargs)
         finally:

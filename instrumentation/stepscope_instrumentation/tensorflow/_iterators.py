@@ -107,7 +107,7 @@ def _open(original: Function) -> Function:
         if not begun:
             return original(self, dataset)
         loop = local.loop
-        _updates.expect_steps(loop)
+        _updates.expect_steps(loop, is_outside_step=True)
         loop.enter(begun.loader.open)
         try:
             original(self, dataset)

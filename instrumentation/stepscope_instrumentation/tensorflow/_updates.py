@@ -49,12 +49,12 @@ def set_up(optimizer: Any) -> None:
     loop.setting_up()
 
 
-def expect_steps(loop: Loop) -> None:
+def expect_steps(loop: Loop, is_outside_step: bool = False) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
     if loop.inference:
         loop.end_inference()
     if alive and not loop.is_running and loop.thread is threading.main_thread():
-        loop.start()
+        loop.start(is_outside_step)
 
 
 def enter(loop: Loop, key: int) -> bool:

@@ -1,5 +1,6 @@
 """The process's rank, and the time for which it waits for the other ranks."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import COMMUNICATION, Function, Loop, runtime
+from stepscope.instrumentation._internal import COMMUNICATION, Function, Loop, runtime, tolerate
 from stepscope_instrumentation.torch import _graph
 from stepscope_instrumentation.torch._frames import bookkeeping, timed, unobserved
 
@@ -38,6 +39,22 @@ def install(torch: ModuleType, patches: Patches) -> None:
                 for path in _WAITS:
                     patches.wrap(torch, path, timed(COMMUNICATION), _PART)
 
+    @functools.cache
+    def agree_on_attempt() -> None:
+        """One request to the group's store, which waits for no other rank."""
+        find_store = patches.find(torch.distributed.group.WORLD, "get_group_store", "the attempt")
+        if find_store:
+            with tolerate(RuntimeError):  # its host has gone, or it is a store of the job's own
+                runtime().identity.agree_on_attempt(
+                    lambda key, value: find_store().compare_set(key, "", value).decode()
+                )
+
+    @guarded
+    def start_loop() -> None:
+        find_rank()  # for a group that was made another way
+        if has_peers and torch.distributed.is_initialized():
+            agree_on_attempt()
+
     def joining(original: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
@@ -48,9 +65,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
 
     find_rank()
     patches.wrap(torch, "distributed.init_process_group", joining, "the rank")
-    patches.listen(
-        runtime().listeners.loop_start, find_rank
-    )  # for a group that was made another way
+    patches.listen(runtime().listeners.loop_start, start_loop)
 
 
 @guarded

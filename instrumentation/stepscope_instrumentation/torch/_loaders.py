@@ -52,7 +52,7 @@ def _begin_pass(source: Any) -> Pass:
     loop, dataset = local.loop, fields(source).get("dataset", source)
     if loop.has_ended:
         loop.look_back()
-    _optimizers.expect_steps(loop)
+    _optimizers.expect_steps(loop, is_outside_step=True)
     begun = Pass(source, dataset)
     begun.describe(source, dataset)
     return begun

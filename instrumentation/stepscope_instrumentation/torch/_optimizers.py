@@ -34,10 +34,10 @@ def install(torch: ModuleType, patches: Patches) -> None:
 
 
 @guarded
-def expect_steps(loop: Loop) -> None:
+def expect_steps(loop: Loop, is_outside_step: bool = False) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
     if alive and (loop.trains or loop.thread is threading.main_thread()):
-        loop.start()
+        loop.start(is_outside_step)
 
 
 @guarded

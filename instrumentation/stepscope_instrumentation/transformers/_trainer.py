@@ -65,7 +65,7 @@ def _begin_epoch(original: Function) -> Function:
         loop = local.loop
         if not loop.detector.looping:
             loop.setting_up()
-            loop.start()
+            loop.start(is_outside_step=True)
         return original(*args, **kwargs)
 
     return call

@@ -12,6 +12,7 @@ from stepscope._cli import job, say
 from stepscope._errors import InputError
 from stepscope._readers.files import store_root
 from stepscope._runtime import settings
+from stepscope._runtime.endings import of_status
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity
 from stepscope_exporters._layout import run_folder
@@ -82,14 +83,14 @@ def _print_verdict(
     except (InputError, OSError) as error:
         say(f"no report: {error}")
         return
+    if status and run.state == names.FINISHED:
+        run = run.ended_by(of_status(status))
     click.echo(err=True)
     terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
-    if status and run.state == names.FINISHED:
-        say(f"the job exited with status {status}.")
 
 
 def _why_no_report(folder: Path, status: int, seen: str) -> str:

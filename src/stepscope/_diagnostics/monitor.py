@@ -67,6 +67,18 @@ class Monitor:
         """Call it on the loop's own thread, from inside the loop."""
         loop.call_stack = stacks.from_frame(sys._getframe(1))
 
+    def has_gone_on(self, loop: Loop) -> bool:
+        """Whether the calling thread has left its loop. Until the first step, that is not known."""
+        if loop.in_marked_step or not loop.detector.has_steps:
+            return False
+        return not control_flow.still_inside(loop.call_stack, stacks.from_frame(sys._getframe(1)))
+
+    @guarded
+    def settle_stalls(self, state: str) -> None:
+        """Call it when the process ends, before the loops do."""
+        for stalls in list(self._stalls.values()):
+            stalls.settle(state)
+
     def note_model_call(self, loop: Loop) -> None:
         loop.model_calls |= {parts.chain_of(stacks.from_frame(sys._getframe(1)))}
 
@@ -82,7 +94,7 @@ class Monitor:
             active, self._progressed = self._progressed.union(self._training()), set()
             self._resources.record_use(active)
             with runtime.lock:
-                runtime.outside.record(self._resources.born_at, is_ending)
+                runtime.outside.record(runtime.born_at, is_ending)
             if active:
                 self._resources.record_levels()
             for listener in (*runtime.listeners.reading, runtime.live.observe):
@@ -95,7 +107,7 @@ class Monitor:
             self._tend(loop, now)
         running = self._training()
         self._progressed.update(running)
-        stalled = [loop for loop, stalls in self._stalls.items() if stalls.is_stalled]
+        stalled = [loop for loop, stalls in self._stalls.items() if stalls.has_stalled]
         self._stalls = {
             loop: self._stalls.get(loop) or StallDetector(loop) for loop in (*running, *stalled)
         }

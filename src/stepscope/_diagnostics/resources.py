@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Collection
@@ -33,7 +32,6 @@ class Resources:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         self._process = psutil.Process()
-        self.born_at = runtime.clock() - _age(self._process)
         self._cores = _allowed_cores()
         self._read_at = 0.0
         self._totals: list[float] = []
@@ -67,12 +65,6 @@ class Resources:
         times = [t for n, t in enumerate(psutil.cpu_times(percpu=True)) if n in self._cores]
         idle = sum(core.idle + getattr(core, "iowait", 0.0) for core in times)
         return sum(map(sum, times)) - idle, idle
-
-
-def _age(process: psutil.Process) -> float:
-    if sys.platform == "linux":  # where the time of booting is known only to the second
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - process.create_time() + psutil.boot_time()
-    return time.time() - process.create_time()
 
 
 def _allowed_cores() -> set[int]:

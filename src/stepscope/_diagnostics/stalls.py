@@ -1,7 +1,11 @@
 """Says that a loop hangs, while it hangs. It never touches the job."""
 
+import sys
+import threading
 import time
+import traceback
 from dataclasses import dataclass
+from typing import Any
 
 from stepscope import _names as names
 from stepscope._diagnostics import locations, stacks
@@ -15,6 +19,7 @@ from stepscope._runtime.guard import warn
 MIN_SECONDS = 60.0
 USUAL_STEPS = 20
 _WORKING_SHARE = 0.25  # of a core
+_SECONDS_TO_UNWIND = 15.0  # from a signal that breaks a wait to the end of the process
 _MAY_TAKE_LONG = (names.COMPILE, *names.PAUSES)
 
 
@@ -24,6 +29,9 @@ class _Stall:
     counted_until: float
     metrics: OwnMetrics
     labels: tuple[str, ...]
+    attributes: dict[str, Any]
+    step: tuple[OwnMetrics, int]  # that it came in
+    frame: stacks.Frame | None  # the user's innermost
 
     def count(self, until: float) -> None:
         if until > self.counted_until:
@@ -39,13 +47,15 @@ class StallDetector:
         self._loop, self._runtime = loop, loop.runtime
         self._fixed_seconds = settings.STALL_SECONDS.get()
         self._stall: _Stall | None = None
+        self._latest: _Stall | None = None  # even if it is over
         self._worked_at = self._progress_at = 0.0
         self._suspensions: list[tuple[float, float]] = []
         self._cpu = (loop.runtime.clock(), time.process_time())
 
     @property
-    def is_stalled(self) -> bool:
-        return self._stall is not None
+    def has_stalled(self) -> bool:
+        """And no step has followed."""
+        return self._stall is not None or not (self._latest is None or self._went_on(self._latest))
 
     def check(self, now: float) -> None:
         progress_at = max(self._loop.position().since, self._last_work(now))
@@ -53,14 +63,41 @@ class StallDetector:
             progress_at = now  # a server or a prompt may wait for its next request for ever
         if progress_at > self._progress_at:
             if self._stall:
-                self._end(self._stall, progress_at)
+                self._end(self._stall, self._loop.detector.resumed_at or progress_at)
             self._progress_at = progress_at
         self._suspensions = [(a, b) for a, b in self._suspensions if b > progress_at]
         since = progress_at + sum(b - max(a, progress_at) for a, b in self._suspensions)
         if self._stall:
             self._stall.count(now)
-        elif now - since > self._limit():
-            self._stall = self._begin(since, now)
+        elif self._loop.is_running and now - since > self._limit():
+            self._stall = self._latest = self._begin(since, now)
+
+    def settle(self, state: str) -> None:
+        """The process ends. An exception that breaks a wait makes events, but is no progress."""
+        if not (stall := self._latest):
+            return
+        loop, now = self._loop, self._runtime.clock()
+        loop.aggregate(impatient=True)
+        if self._ends_stuck(stall, state, now):
+            stall.count(now if self._stall else stall.counted_until)
+        elif self._stall:
+            self._end(stall, loop.detector.resumed_at or now)
+
+    def _ends_stuck(self, stall: _Stall, state: str, now: float) -> bool:
+        thread = self._loop.thread
+        is_free = thread is threading.current_thread() or not thread.is_alive()
+        if self._went_on(stall) or (state == names.FINISHED and is_free):
+            return False
+        if (unwound := getattr(sys, "last_traceback", None)) and stall.frame and is_free:
+            lines = {(frame.f_code, line) for frame, line in traceback.walk_tb(unwound)}
+            return (stall.frame.code, stall.frame.line) in lines
+        return bool(self._stall) or now - stall.counted_until < _SECONDS_TO_UNWIND
+
+    def _went_on(self, stall: _Stall) -> bool:
+        return self._step() != stall.step
+
+    def _step(self) -> tuple[OwnMetrics, int]:
+        return self._loop.metrics, self._loop.coming_step()[0]
 
     def excuse(self, start: float, end: float) -> None:
         """The process was suspended, so it could make no progress."""
@@ -86,6 +123,7 @@ class StallDetector:
 
     def _begin(self, since: float, now: float) -> _Stall:
         loop, runtime = self._loop, self._runtime
+        loop.detector.resumed_at = None
         runtime.start()
         activity, metrics = loop.position().activity, loop.metrics
         stack = stacks.of_thread(loop.thread.ident or 0)
@@ -104,13 +142,15 @@ class StallDetector:
             f"{'waiting for other ranks' if waiting else 'stuck'} in {activity.phase}, "
             f"at {location}\n{report}"
         )
-        attributes = {names.STEP: step, names.PHASE: activity.phase, names.STACKS: report}
+        attributes = {names.STEP: step, names.PHASE: activity.phase}
         attributes |= {names.FUNCTION: location.function, **runtime.identity.attributes()}
         attributes |= dict(metrics.labels)
-        runtime.send(SpanRecord(names.STALL_SPAN, since, now, attributes, "stall"))
+        with_stacks = {**attributes, names.STACKS: report}
+        self._send(SpanRecord(names.STALL_SPAN, since, now, with_stacks, "stall"))
         work = location.work if location.work == names.INHERITED_LOCK else ""
         labels = activity.phase, *location.labels(), "true" * waiting, work
-        stall = _Stall(since, since, metrics, labels)
+        frame = next((frame for frame in stack if locations.is_users(frame.code)), None)
+        stall = _Stall(since, since, metrics, labels, attributes, self._step(), frame)
         stall.count(now)
         runtime.flush_soon()
         return stall
@@ -120,4 +160,9 @@ class StallDetector:
             stall.count(at)
             stall.metrics.gauge(names.STALL_AGE).set(0)
         self._stall = None
+        self._send(SpanRecord(names.RECOVERED_SPAN, stall.since, at, stall.attributes))
+        self._runtime.flush_soon()
         warn(f"the stall ended after {at - stall.since:.0f} s")
+
+    def _send(self, record: SpanRecord) -> None:
+        (self._runtime.run_trace or self._runtime).send(record)

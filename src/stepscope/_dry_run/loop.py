@@ -26,11 +26,11 @@ class DryLoop(Loop):
             self._run.end("write a checkpoint")
         super().enter(activity, detail)
 
-    def start(self) -> None:
+    def start(self, is_outside_step: bool = False) -> None:
         if not (self._has_started or self.runtime.outbox):
             self._has_started = True
             self._run.begin_loop()
-        super().start()
+        super().start(is_outside_step)
 
     def begin_step(self, authority: Authority = Authority.FRAMEWORK) -> None:
         self._authority = max(self._authority, authority)

@@ -10,7 +10,7 @@ from stepscope._readers.totals import Labels
 from stepscope._run import KILLED, Attempt, worst_state
 
 _COUNTERS = (names.STEPS, names.PHASE_TIME, names.OUTSIDE_TIME, names.STALL_TIME)
-_GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP)
+_GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP, names.STALL_AGE)
 OF_A_PROCESS = frozenset(m.name for m in (names.STATE, names.OVERLAP_TIME, *_COUNTERS, *_GAUGES))
 _GAUGE_NAMES = {metric.name for metric in _GAUGES}
 _INFERENCE = (names.LOOP, names.INFERENCE)
@@ -96,6 +96,8 @@ def _group(processes: list[Process]) -> list[list[Process]]:
 def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) -> Attempt:
     states = [KILLED if is_over and p.state == names.RUNNING else p.state for p in processes]
     started, ended = min(p.started for p in processes), max(p.last_heard for p in processes)
+    if earlier:  # it may have stood by, and the kernel's times are coarse
+        started = max(started, min(earlier[-1].ended, *(p.first_heard for p in processes)))
     lead = min(processes, key=lambda process: (-process.steps, process.rank))
     resumed = lead.gauge(names.RESUMED_STEP)
     saved = [step for p in processes if (step := p.gauge(names.CHECKPOINT_STEP)) is not None]
@@ -107,6 +109,7 @@ def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) ->
         steps=lead.steps,
         resumed_step=None if resumed is None else round(resumed),
         saved_steps=round(max(saved)) if saved else None,
+        is_stuck=any(process.by(names.STALL_AGE).total() for process in processes),
         redone_steps=_redone_steps(earlier, resumed, lead.steps),
         parts=_parts(lead, lead.started - started),
     )

@@ -1,16 +1,18 @@
 """Reads a stored run's metrics into a `Run`."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from stepscope import _names as names
 from stepscope._readers import otlp
+from stepscope._readers.attempts import OF_A_PROCESS, Process
 from stepscope._readers.builder import RunBuilder
 from stepscope._readers.files import Lines, run_name
 from stepscope._readers.otlp import rank_and_labels, required
@@ -20,28 +22,24 @@ from stepscope._runtime import identity
 from stepscope_exporters._layout import signal_files
 
 _DELTA = 1
-_ABOUT_THE_PROCESS = (names.STATE.name, names.STEPS.name)
+_ORIGIN = ("host.name", "process.pid", "service.instance.id")
 
 Progress = Callable[[list[Path]], Iterable[Path]]
-# The builder's method for a point, then its rank, time, name, labels and value.
+# The method that takes a point, then its rank, time, name, labels and value.
 _Point = tuple[Callable[..., None], int, float, str, Labels, Any]
 
 
-@dataclasses.dataclass
-class _Process:
+class _Origin(NamedTuple):
+    """In a container, a restarted process often has the same host and pid."""
+
     host: str
     pid: str
-    trains: bool = False
-    heard_at: float = 0.0
-    last_word: str = ""
+    instance: str
 
-    @property
-    def state(self) -> str:
+    def is_gone(self) -> bool:
         """A killed process cannot say so, but one on this host can be looked for."""
         is_here = self.host == identity.host() and self.pid.isdecimal()
-        if self.last_word == names.RUNNING and is_here and not psutil.pid_exists(int(self.pid)):
-            return KILLED
-        return self.last_word
+        return is_here and not psutil.pid_exists(int(self.pid))
 
 
 class StoredRun:
@@ -49,7 +47,7 @@ class StoredRun:
         self._folder = folder
         self._builder = RunBuilder(run_name(folder))
         self._files: dict[Path, Lines] = {}
-        self._processes: dict[int, dict[tuple[str, str], _Process]] = defaultdict(dict)  # by rank
+        self._processes: dict[_Origin, Process] = defaultdict(Process)
 
     def read(self, progress: Progress = iter) -> Run:
         """The run so far. A later call reads only what has been added."""
@@ -59,8 +57,10 @@ class StoredRun:
             for points in lines.read(self._parse):
                 for add, rank, time, name, labels, value in points:
                     add(rank, time, name, labels, value)
-        run = builder.build()
-        ranks = tuple(map(self._with_state, run.ranks))
+        run, by_rank = builder.build(processes := self._present()), defaultdict(list)
+        for process in processes:
+            by_rank[process.rank].append(process)
+        ranks = tuple(_with_state(rank, by_rank[rank.number]) for rank in run.ranks)
         return dataclasses.replace(run, ranks=ranks, is_partial=bool(builder.notes))
 
     def _parse(self, line: bytes) -> Iterator[_Point]:
@@ -87,26 +87,30 @@ class StoredRun:
                     size = stored.sum
                     value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
                 if math.isfinite(size):
-                    point = add, rank, time, name, labels, value
-                    yield point
-                    if name in _ABOUT_THE_PROCESS:
-                        self._hear_from(required(group.resource), point)
+                    yield add, rank, time, name, labels, value
+                    if name in OF_A_PROCESS:
+                        origin = _origin(bytes(required(group.resource).attributes))
+                        yield self._processes[origin].hear, rank, time, name, labels, size
 
-    def _hear_from(self, resource: otlp.Attributed, point: _Point) -> None:
-        _, rank, time, name, labels, value = point
-        about = dict(rank_and_labels(bytes(resource.attributes))[1])
-        where = about.get("host.name", ""), about.get("process.pid", "")
-        process = self._processes[rank].setdefault(where, _Process(*where))
-        if name == names.STEPS.name:
-            process.trains = True
-        elif value == 1 and time >= process.heard_at:
-            process.heard_at, process.last_word = time, dict(labels).get(names.TEXT, "")
+    def _present(self) -> list[Process]:
+        return [
+            dataclasses.replace(process, state=KILLED)
+            if process.state == names.RUNNING and origin.is_gone()
+            else process
+            for origin, process in self._processes.items()
+        ]
 
-    def _with_state(self, rank: Rank) -> Rank:
-        """That of the latest process to train: a helper's ending says nothing of the job's."""
-        processes = self._processes[rank.number].values()
-        latest = max(processes, key=lambda p: (p.trains, p.heard_at), default=None)
-        return dataclasses.replace(rank, state=latest.state) if latest else rank
+
+@functools.lru_cache(64)
+def _origin(resource: bytes) -> _Origin:
+    about = dict(rank_and_labels(resource)[1])
+    return _Origin(*(about.get(key, "") for key in _ORIGIN))
+
+
+def _with_state(rank: Rank, processes: list[Process]) -> Rank:
+    """That of the latest process to train: a helper's ending says nothing of the job's."""
+    latest = max(processes, key=lambda p: (p.trains, p.last_heard), default=None)
+    return dataclasses.replace(rank, state=latest.state) if latest else rank
 
 
 def read_run(folder: Path, progress: Progress = iter) -> Run:

@@ -1,18 +1,14 @@
-"""Limits the spans of scopes that belong to no step."""
+"""Limits the spans that belong to no step."""
 
 from time import perf_counter
-
-from stepscope._runtime import settings
-
-BURST = 2000
 
 
 class SpanBudget:
     """A token bucket. A race between threads can only shift it by a token or two."""
 
-    def __init__(self) -> None:
-        self._per_minute = settings.SCOPE_SPANS.get()
-        self._tokens = float(max(BURST, self._per_minute))
+    def __init__(self, burst: int, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._tokens = self._most = float(max(burst, per_minute))
         self._topped_up_at = perf_counter()
 
     def spend(self, now: float) -> bool:
@@ -20,6 +16,6 @@ class SpanBudget:
             earned = (now - self._topped_up_at) * self._per_minute / 60
             if earned < 1:
                 return False
-            self._tokens, self._topped_up_at = min(earned, max(BURST, self._per_minute)), now
+            self._tokens, self._topped_up_at = min(earned, self._most), now
         self._tokens -= 1
         return True

@@ -32,6 +32,7 @@ class StepDetector:
         self.activity = IDLE
         self.authority = Authority.DETECTION
         self.last_event_at = 0.0
+        self.resumed_at: float | None = 0.0  # set it to None to learn when the next event comes
         self.looping = False  # a step has ended since the loop began
         self.has_steps = False  # if only a pending one; its owner may clear this
         self.seen: Counter[Activity] = Counter()  # until the first step, to say why there is none
@@ -56,8 +57,14 @@ class StepDetector:
     def has_closed(self) -> bool:
         return bool(self._batches or self._closed)
 
+    @property
+    def has_pending_step(self) -> bool:
+        return bool(self._pending)
+
     def feed(self, flat: list[Any]) -> None:
         """Take each event's kind, time and detail. An interrupt loses no more than one event."""
+        if self.resumed_at is None and flat:
+            self.resumed_at = flat[1]
         left = self._unread.between(self._position, len(self._unread.kinds))
         unread = Columns(left.kinds + flat[::3], left.times + flat[1::3], left.details + flat[2::3])
         self._unread, self._position = unread, 0
@@ -99,6 +106,7 @@ class StepDetector:
             part = Segment(self._segment.start, IDLE)
             for activity in [a for a in self._segment.seconds if a.phase == names.EVALUATION]:
                 part.seconds[activity] = self._segment.seconds.pop(activity)
+                part.began[activity] = self._segment.began[activity]
             if part.seconds:
                 self._closed.append((part, _NO_STEP))
 

@@ -8,7 +8,7 @@ time, and what is left of `data` and `other` is time in which the device stood i
 from collections import deque
 from typing import Any, Protocol
 
-from stepscope._recording.events import Activity, Kind, Signal
+from stepscope._recording.events import Activity, Authority, Kind, Role, Signal
 from stepscope._runtime.guard import guarded
 
 _LAUNCH_LATENCY = 1e-4  # seconds; an idle device reaches a mark within this
@@ -45,6 +45,15 @@ class DeviceBuffer:
             self.open_on_host.append(what)
         elif what is None:
             del self.open_on_host[-1:]
+
+    def steps_waiting(self, authority: Authority, optimizers: int) -> int:
+        """That the host has ended, but the device has not."""
+        events = [event for event, _ in list(self._waiting)]
+        ends = [mark for what, _, mark in events if what is Signal.END_STEP]
+        if marked := sum(mark.count for mark in ends if mark.authority is authority):
+            return int(marked)
+        updates = sum(type(what) is Activity and what.role is Role.UPDATE for what, _, _ in events)
+        return updates // optimizers if authority is Authority.DETECTION else 0
 
     def take_finished(self, impatient: bool) -> list[Any]:
         """The events that the device has passed; if impatient, the rest too, by the host's time."""

@@ -24,6 +24,7 @@ from stepscope._recording.events import (
     waiting_in,
 )
 from stepscope._recording.inference import Inference
+from stepscope._recording.nesting import Nesting
 from stepscope._recording.operators import StepProfiler
 from stepscope._recording.probes import Prober
 from stepscope._recording.publisher import Publisher
@@ -78,6 +79,7 @@ class Loop:
         self._publisher: Publisher | None = None
         self._profiler = StepProfiler(runtime)
         self._prober = Prober(runtime)
+        self._nesting = Nesting(self)
         self.counted_until = 0.0
         self._has_sinks = self._is_announced = False
 
@@ -209,10 +211,11 @@ class Loop:
         self.runtime.prepare()
         self.end_inference()
         self.trains = True
+        self._nesting.prepare()
         self._append((Signal.SET_UP, self._now(), None))
 
     @guarded
-    def start(self) -> None:
+    def start(self, is_outside_step: bool = False) -> None:
         """Training is starting on this thread: monitor it, and keep its scopes for it."""
         runtime = self.runtime
         if runtime.outbox:
@@ -228,6 +231,7 @@ class Loop:
             listener()
         self._is_announced = True
         self._profiler.before_step(self.publisher)
+        self._nesting.begin(is_outside_step)
 
     def end(self) -> None:
         self._end_unseen_step()
@@ -238,9 +242,12 @@ class Loop:
         self.is_running = self.keeps_scopes = False
         self.steps_until_batch = 0
         self._prober.cancel()
+        self._nesting.end()
         self.aggregate(impatient=True)
         if self.thread is threading.current_thread():
             self._profiler.finish()
+        if self._publisher and (run_trace := self.runtime.run_trace):
+            run_trace.end_loop(self._publisher)
 
     @guarded
     def start_anew(self) -> None:
@@ -311,6 +318,14 @@ class Loop:
             outermost is not IDLE,
         )
 
+    def coming_step(self) -> tuple[int, int, int]:
+        """Its ordinal and number, and how many end at once. Call it after `aggregate`."""
+        with self.runtime.lock:
+            publisher, ahead = self.publisher, self.detector.has_pending_step + 1
+            if isinstance(events := self._events, DeviceBuffer):
+                ahead += events.steps_waiting(self.detector.authority, self._optimizers)
+            return publisher.steps + ahead, publisher.number + ahead, publisher.steps_at_once
+
     def catch_up(self) -> None:
         if self.thread is threading.current_thread():
             self._end_unseen_step()
@@ -339,9 +354,15 @@ class Loop:
                 runtime.loops.fetches.publish(detector.fetches)
             if self.kept and not self.is_running:
                 outgoing.append(traces.all_strays(self.kept))
+            for_no_step = self._nesting.keep_promises(outgoing)
             if self._profiler.holds(outgoing := self._prober.pass_on(outgoing)):
-                return
+                outgoing = []
+        for record in for_no_step:
+            runtime.start()
+            runtime.send(record)
         traces.send(runtime, outgoing)
+        if runtime.run_trace:
+            runtime.run_trace.send_finished()
 
     @guarded
     def _end_unseen_step(self, next_model: int | None = None) -> bool:
@@ -368,6 +389,8 @@ class Loop:
         return taken
 
     def _publish(self, steps: Steps) -> list[traces.Outgoing]:
+        if run_trace := self.runtime.run_trace:
+            run_trace.note(self.publisher, steps)
         traced = self.publisher.publish(steps)
         # What a batch leaves out between its steps is put at its end, which no loop can tell.
         start = max(steps.starts[0], self.counted_until)
@@ -393,8 +416,9 @@ class Loop:
         self.aggregate()
         self._profiler.before_step(publisher := self.publisher)
         runtime.keep_up()
-        self._prober.after_update(self, self._ends_step(told_by))
-        self.steps_until_batch = 1 if self._prober.is_busy else publisher.policy.steps_per_batch()
+        self._prober.after_update(self, ends_step := self._ends_step(told_by))
+        steps = 1 if self._prober.is_busy else publisher.policy.steps_per_batch()
+        self.steps_until_batch = min(steps, self._nesting.after_update(ends_step) or steps)
 
     def _wake(self) -> None:
         began = self._now()
@@ -414,4 +438,8 @@ class Loop:
         """As far as the host can tell at once: the detector learns it late."""
         if self.detector.authority is not Authority.DETECTION:
             return told_by is self.detector.authority
-        return self.ended_updates % max(len(self.trials.optimizers), 1) == 0
+        return self.ended_updates % self._optimizers == 0
+
+    @property
+    def _optimizers(self) -> int:
+        return max(len(self.trials.optimizers), 1)

@@ -1,6 +1,7 @@
 """All the loops of a process, and what they share."""
 
 import functools
+import math
 import operator
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,13 @@ from stepscope._recording.loop import Loop
 from stepscope._recording.overlap import Coverage
 from stepscope._recording.publisher import Publisher
 from stepscope._recording.trace_policy import TracePolicy
+from stepscope._runtime import settings
 
 if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
+
+SCOPE_BURST = 2000
+_SECONDS_BETWEEN_FLUSHES = 5.0
 
 
 class Loops:
@@ -25,6 +30,7 @@ class Loops:
         self.loaders = Loaders(runtime)
         self.fetches = FetchMetrics(runtime.registry)
         self.collector = CollectorPauses(runtime.clock)
+        self._checkpoint_told_at = -math.inf
         self.forget()
 
     def forget(self) -> None:
@@ -32,7 +38,7 @@ class Loops:
         self.publishers: list[Publisher] = []
         self._inference: Publisher | None = None
         self.coverage, self.inference_coverage = Coverage(), Coverage()
-        self.span_budget = SpanBudget()
+        self.span_budget = SpanBudget(SCOPE_BURST, settings.SCOPE_SPANS.get())
 
     def create(self) -> Loop:
         """For the calling thread."""
@@ -69,6 +75,17 @@ class Loops:
             self._runtime.metrics.counter(names.OVERLAP_TIME).increase_by(overlap)
         if has_step:
             coverage.note_step()
+
+    def note_checkpoint(self) -> None:
+        """If the job were killed before the next export, its saved steps would look lost."""
+        if (now := self._runtime.clock()) > self._checkpoint_told_at + _SECONDS_BETWEEN_FLUSHES:
+            self._checkpoint_told_at = now
+            self._runtime.flush_soon()
+
+    @property
+    def steps(self) -> int:
+        """Of all the loops that train."""
+        return sum(publisher.steps for publisher in self.publishers)
 
     def _publisher(self, metrics: OwnMetrics) -> Publisher:
         return Publisher(self, metrics, TracePolicy(self._runtime.identity))

@@ -90,7 +90,7 @@ class Prober:
             self._held += outgoing
             return []
         ready, self._held = self._held + outgoing, []
-        for records, step in ready if self._spans else ():
+        for records, step, _ in ready if self._spans else ():
             if step:
                 start, end = step.segment.start, step.segment.end
                 records += [span for span in self._spans if start <= span.start < end]

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepscope import _names as names
@@ -29,6 +30,7 @@ class Traced(NamedTuple):
     seconds: float
     slow: bool
     metrics: OwnMetrics
+    ordinal: int  # among its loop's steps in this process, whatever a framework calls it
 
 
 class Publisher:
@@ -39,6 +41,7 @@ class Publisher:
         self.policy = policy
         self.is_inference = (names.LOOP, names.INFERENCE) in metrics.labels
         self.number = self.steps = 0
+        self.steps_at_once = 1
         self.phase_seconds: dict[str, float] = defaultdict(float)
         self._loops = loops
         self.functions = FunctionTable(metrics)
@@ -61,6 +64,10 @@ class Publisher:
             bisect_right(steps.ends, self.probed_from),
             bisect_left(steps.starts, self.probed_until),
         )
+        if not (self.steps or self.metrics.labels):
+            self._publish_resumption(steps)
+        if any(saving := phases.get(names.CHECKPOINT, ())):
+            self._publish_checkpoints(steps, saving)
         numbers, traced = self._publish_steps(steps, durations, probed)
         self._publish_totals(steps, warmup)
         for phase, column in phases.items():
@@ -69,8 +76,6 @@ class Publisher:
                 self._publish_spikes(
                     phase, column, numbers, [*warmup, *probed] if is_slowed else warmup
                 )
-        if checkpoints := sum(map(bool, phases.get(names.CHECKPOINT, ()))):
-            self.metrics.counter(names.CHECKPOINTS).increase_by(checkpoints)
         if names.EVALUATION in phases or self._is_evaluating:
             self._count_evaluations(steps, phases.get(names.EVALUATION, [0.0] * rows))
         for row, sampled in steps.sampled.items():
@@ -78,6 +83,23 @@ class Publisher:
                 self.functions.add_samples(sampled)
                 self._publish_collecting(sampled)
         return traced
+
+    def _publish_resumption(self, steps: Steps) -> None:
+        first = next((mark for mark in steps.marks if mark.count), None)
+        if first and first.number is not None:
+            self.metrics.gauge(names.RESUMED_STEP).set(first.number - first.count)
+
+    def _publish_checkpoints(self, steps: Steps, column: Sequence[float]) -> None:
+        """A checkpoint holds the step in which it falls only if it comes after the model's work."""
+        rows = [row for row, seconds in enumerate(column) if seconds]
+        self.metrics.counter(names.CHECKPOINTS).increase_by(len(rows))
+        began = steps.segment(rows[-1]).began
+        saved_at = max(at for activity, at in began.items() if activity.phase == names.CHECKPOINT)
+        work = [at for activity, at in began.items() if activity.phase in names.MODEL_PHASES]
+        held = steps.marks[: rows[-1] + (max(work, default=0.0) < saved_at)]
+        saved = self._loops.steps + sum(mark.count for mark in held)
+        self.metrics.gauge(names.CHECKPOINT_STEP).set(saved)
+        self._loops.note_checkpoint()
 
     def _count_evaluations(self, steps: Steps, column: list[float]) -> None:
         """A long one comes in parts, with no step between them."""
@@ -122,13 +144,17 @@ class Publisher:
                 is_traced, slow = judge(number, count, seconds, end, len(numbers) in probed)
                 if is_traced:
                     segment = steps.segment(row := len(numbers))
-                    traced[row] = Traced(segment, number, count, seconds, slow, self.metrics)
+                    ordinal = self.steps + done
+                    traced[row] = Traced(
+                        segment, number, count, seconds, slow, self.metrics, ordinal
+                    )
                 else:
                     untraced += [seconds] * count
             numbers.append(number)
         self.number, self.steps = number, self.steps + done
         if done:
             self.metrics.counter(names.STEPS).increase_by(done)
+            self.steps_at_once = steps.marks[-1].count or self.steps_at_once
         if samples:
             self.metrics.counter(names.SAMPLES).increase_by(int(samples))
         if untraced:

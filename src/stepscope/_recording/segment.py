@@ -21,12 +21,13 @@ MAX_OUTLINE = 256
 class Segment:
     """Recent time is kept as edges, which can still be relabelled; older time as totals."""
 
-    __slots__ = ("edges", "outline", "sampled", "samples", "seconds", "site", "start")
+    __slots__ = ("began", "edges", "outline", "sampled", "samples", "seconds", "site", "start")
 
     def __init__(self, start: float, activity: Activity, site: object = None) -> None:
         self.start = start
         self.edges: list[Edge] = [(start, activity)]
         self.seconds: dict[Activity, float] = {}
+        self.began: dict[Activity, float] = {}  # when each of those first did
         self.outline: list[list[Edge]] = []  # the first settled edges, for a trace
         self.sampled: Sampled = {}
         self.samples = 0
@@ -50,7 +51,10 @@ class Segment:
             self.edges = edges[-1:]
         seconds = self.seconds
         for (start, activity), (end, _) in itertools.pairwise(edges):
-            seconds[activity] = seconds.get(activity, 0.0) + end - start
+            if activity in seconds:
+                seconds[activity] = seconds[activity] + end - start
+            else:
+                seconds[activity], self.began[activity] = end - start, start
         seconds.pop(SUSPENDED, None)
         if not self.outline or sum(map(len, self.outline)) < MAX_OUTLINE:
             self.outline.append(edges)
@@ -67,6 +71,7 @@ class Segment:
         for key, seconds in later.sampled.items():
             self.sampled[key] = self.sampled.get(key, 0.0) + seconds
         self.outline += later.outline[: MAX_OUTLINE - len(self.outline)]
+        self.began = later.began | self.began
         self.samples += later.samples
         self.edges = later.edges
 

@@ -17,6 +17,7 @@ PLENTY_OF_SLOW_TRACES = 1000  # from then on one a minute, to keep a long run's 
 SLOW_FACTOR = 2.0
 SLOW_MARGIN = 0.01  # seconds; less than this is the scheduler's noise
 
+_HALF_STRIDE = BASE_STRIDE // 2
 _REMEMBERED_STEPS = 64
 _STEPS_TO_KNOW_USUAL = 5
 
@@ -27,6 +28,7 @@ class TracePolicy:
         self.usual_seconds = 0.0
         self.profiled = settings.PROFILE_STEPS.get()
         self._fixed_stride = settings.TRACE_EVERY.get()
+        self._stride = self._fixed_stride or BASE_STRIDE
         self._slow_above = math.inf
         self._seen = self._slow_total = 0
         self._recent: deque[float] = deque(maxlen=_REMEMBERED_STEPS)
@@ -44,13 +46,22 @@ class TracePolicy:
             self._learn_usual()
         self._block_steps += count
         self._block_seconds += seconds * count
-        stride = self._fixed_stride or BASE_STRIDE
-        traced = self._seen <= FIRST_STEPS or number in self.profiled
-        if number % stride < count:
-            traced |= number % (self._fixed_stride or self._widened_stride()) < count
+        # Halfway between two steps that may be traced, so that the next one is known ahead.
+        if (number + _HALF_STRIDE) % BASE_STRIDE < count and not self._fixed_stride:
+            self._stride = self._widened_stride()
+        traced = number % self._stride < count or self._seen <= FIRST_STEPS
+        traced = traced or number in self.profiled
         if not traced and not slow:
             return False, False
-        return (traced and self._rank_traces()) or (slow and self._spend_slow(at)), slow
+        return (traced and rank_traces(self._identity)) or (slow and self._spend_slow(at)), slow
+
+    def steps_until_planned(self, number: int, count: int, unjudged: int) -> int:
+        """From `number` to the next that is traced however long it takes, `count` at a time."""
+        if not rank_traces(self._identity):
+            return STEPS_PER_BATCH + count
+        if self._seen + unjudged // count < FIRST_STEPS or number in self.profiled:
+            return 0
+        return -number % self._stride // count * count
 
     def steps_per_batch(self) -> int:
         """Few enough for their traces to be sent with no pause that the job would notice."""
@@ -78,19 +89,20 @@ class TracePolicy:
     def _spend_slow(self, at: float) -> bool:
         spent = self._slow_traces
         allowed = SLOW_TRACES_PER_MINUTE if self._slow_total < PLENTY_OF_SLOW_TRACES else 1
-        if (len(spent) >= allowed and at - spent[-allowed] < 60) or not self._rank_traces():
+        if (len(spent) >= allowed and at - spent[-allowed] < 60) or not rank_traces(self._identity):
             return False
         spent.append(at)
         self._slow_total += 1
         return True
 
-    def _rank_traces(self) -> bool:
-        rank, world_size = self._identity.rank_and_size()
-        return rank % math.ceil(world_size / settings.TRACE_RANKS.get()) == 0
+
+def rank_traces(identity: Identity) -> bool:
+    rank, world_size = identity.rank_and_size()
+    return rank % math.ceil(world_size / settings.TRACE_RANKS.get()) == 0
 
 
 def shared_trace_id(identity: Identity, number: int, loop: str = "") -> int | None:
-    """The id under which all ranks trace this step."""
+    """The id under which all ranks trace this step or, for the number 0, their run."""
     if identity.rank_and_size()[1] == 1:
         return None
     key = f"{identity.run()}/{identity.attempt()}/{number}{loop and f'/{loop}'}".encode()

@@ -6,7 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepscope import _names as names
-from stepscope._export.record import SpanRecord
+from stepscope._export.record import Ids, SpanRecord
 from stepscope._recording.events import SUSPENDED
 from stepscope._recording.publisher import Traced
 from stepscope._recording.segment import Segment
@@ -24,6 +24,7 @@ _CLOCK_SKEW = 5e-6  # seconds by which a framework's profiler may disagree with 
 class Outgoing(NamedTuple):
     records: list[SpanRecord]
     step: Traced | None  # None for scopes that turned out to lie in no single step
+    ids: Ids | None = None  # that the step has given to its children
 
 
 def gather(kept: deque[SpanRecord], steps: Steps, traced: dict[int, Traced]) -> list[Outgoing]:
@@ -47,10 +48,10 @@ def all_strays(kept: deque[SpanRecord]) -> Outgoing:
 
 
 def send(runtime: "Runtime", outgoing: list[Outgoing]) -> None:
-    for records, step in outgoing:
+    for records, step, ids in outgoing:
         if step:
-            _send_step(runtime, step, records)
-    if strays := [record for records, step in outgoing if not step for record in records]:
+            _send_step(runtime, step, records, ids)
+    if strays := [record for records, step, _ in outgoing if not step for record in records]:
         now = runtime.clock()
         admitted = [record for record in reversed(strays) if runtime.loops.span_budget.spend(now)]
         if len(admitted) < len(strays):
@@ -59,17 +60,25 @@ def send(runtime: "Runtime", outgoing: list[Outgoing]) -> None:
             runtime.send(root)
 
 
-def _send_step(runtime: "Runtime", step: Traced, records: list[SpanRecord]) -> None:
+def _send_step(
+    runtime: "Runtime", step: Traced, records: list[SpanRecord], ids: Ids | None
+) -> None:
     attributes: dict[str, Any] = runtime.identity.attributes() | dict(step.metrics.labels)
     attributes |= {names.STEP: step.number, names.SLOW: step.slow}
     if any(names.MODULE in (record.attributes or ()) for record in records):
         attributes[names.PROBED] = True
     if step.repeats > 1:
         attributes[names.STEP_COUNT] = step.repeats
-    trace_id = shared_trace_id(runtime.identity, step.number, attributes.get(names.LOOP, ""))
     context = None
     try:
-        context = runtime.send(build(step.segment, attributes, records), trace_id)
+        if runtime.tracers():
+            root = build(step.segment, attributes, records)
+            shared = shared_trace_id(runtime.identity, step.number, attributes.get(names.LOOP, ""))
+            root.ids = ids or runtime.sinks.spans.new_ids(shared)
+            root.links = runtime.run_trace.links() if runtime.run_trace else ()
+            context = runtime.send(root)
+            if runtime.run_trace and context:
+                runtime.run_trace.link_to(step, context)
     finally:
         durations = step.metrics.sampler(names.STEP_DURATION)
         durations.add_traced([step.seconds] * step.repeats, context)

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from stepscope._reports import owners, summary
-from stepscope._run import Module, Rank, Run
+from stepscope._reports import attempts, owners, summary
+from stepscope._run import Attempt, Module, Rank, Run
 from stepscope.advisor._rules import findings_of
 from stepscope.advisor._rules.finding import Finding
 
@@ -21,9 +21,12 @@ def as_dict(run: Run, findings: list[Finding]) -> dict[str, Any]:
         "schema": SCHEMA,
         "run": run.name,
         "state": run.state or None,
+        "verdict": (attempts.bad_ending(run) or [summary.verdict(run, findings).split()[0]])[0],
         "inference": run.typical.is_inference,
         **_totals(run.typical),
         "wall": {"seconds": sum(wall.values()), **wall} if wall else None,
+        "attempts": [_attempt(*pair) for pair in enumerate(run.attempts, 1)],
+        "goodput": _goodput(run),
         **_inside(leading.typical, outside),
         "findings": [_finding(finding) for finding in findings],
         "loops": [
@@ -67,6 +70,24 @@ def _totals(rank: Rank) -> dict[str, Any]:
         "seconds": rank.seconds,
         "phases": rank.phases,
     }
+
+
+def _attempt(number: int, attempt: Attempt) -> dict[str, Any]:
+    return {
+        "attempt": number,
+        "started": attempt.started,
+        "ended": attempt.ended,
+        "seconds": attempt.ended - attempt.started,
+        "ranks": attempt.ranks,
+        "steps": attempt.steps,
+        "redone_steps": attempt.redone_steps,
+        "state": attempt.state or None,
+    }
+
+
+def _goodput(run: Run) -> dict[str, Any] | None:
+    wall = attempts.wall(run)
+    return {"share": run.goodput, "seconds": sum(wall.values()), **wall} if wall else None
 
 
 def _inside(rank: Rank, outside: dict[str, owners.Shares]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from stepscope import _names as names
 from stepscope import _wording as wording
-from stepscope._reports import charts, icicle, owners, summary
+from stepscope._reports import attempts, charts, icicle, owners, summary
 from stepscope._run import Histogram, Module, Rank, Run
 from stepscope.advisor._rules.culprits import blame, loader_functions
 from stepscope.advisor._rules.finding import Finding
@@ -35,6 +35,7 @@ def render(run: Run, findings: list[Finding]) -> str:
     return _template().render(
         run=run,
         rank=rank,
+        attempts=attempts,
         all_clear=summary.all_clear(leading, own),
         findings=[f for f in findings if f.severity != "info" or f.loop in (leading.loop, None)],
         loops=summary.loop_rows(run, findings),

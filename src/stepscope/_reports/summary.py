@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepscope import _names as names
-from stepscope._run import KILLED, SILENT, Histogram, Loader, Loop, Rank, Run, UserMetric
+from stepscope._reports import attempts
+from stepscope._run import Histogram, Loader, Loop, Rank, Run, UserMetric
 from stepscope._wording import count, duration, figure
 from stepscope.advisor._rules import findings_of
 from stepscope.advisor._rules.course import has_verdict
@@ -18,14 +19,7 @@ _HEALTHY = (
     "Nothing to fix: no cause that stepscope knows takes a notable share of the time",
 )
 _UNKNOWN = "unknown", "Nothing to fix in what could be read, but not all could be; see the notes"
-_ENDINGS = {
-    "": "",
-    names.RUNNING: "still running",
-    names.FINISHED: "finished",
-    KILLED: "killed, with no chance to flush",
-    SILENT: "no longer heard from",
-    "KeyboardInterrupt": "interrupted by Ctrl-C (KeyboardInterrupt)",
-}
+_CLEAR = "clear", "Nothing to fix in the steps that it made"
 _CATALOG_PREFIXES = (
     "stepscope.",
     *(f"tensorflow.data.{name}" for name in ("iterator_", "getnext_", "elements", "bytes_fetched")),
@@ -58,7 +52,7 @@ class LoopRow(NamedTuple):
 
 
 def ending(run: Run) -> str:
-    return _ENDINGS.get(run.state, f"ended by {run.state}")
+    return attempts.in_words(run.state)
 
 
 def headline(run: Run) -> str:
@@ -132,7 +126,8 @@ def all_clear(run: Run, findings: list[Finding]) -> tuple[str, str] | None:
     """The verdict, as a word and a sentence, where no finding gives one."""
     if any(f.severity != "info" or f.id == "not_enough_steps" for f in findings):
         return None
-    word, sentence = _UNKNOWN if run.is_partial else _HEALTHY
+    whole = _HEALTHY if attempts.is_unbroken(run) else _CLEAR
+    word, sentence = _UNKNOWN if run.is_partial else whole
     return word, prefix(run) + sentence
 
 

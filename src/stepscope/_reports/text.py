@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from stepscope._reports import owners, summary
+from stepscope._reports import attempts, owners, summary
 from stepscope._run import Rank, Run, Timed
 from stepscope._wording import count, duration, printable
 from stepscope.advisor._rules.finding import Finding
@@ -27,6 +27,7 @@ _STYLES = {  # in the order in which loops get a row
     "warning": "bold yellow",
     "unknown": "bold cyan",
     "healthy": "bold green",
+    "clear": "bold",
     "info": "bold cyan",
 }
 
@@ -36,8 +37,10 @@ def render(
 ) -> Text:
     """Built from plain strings, so that nothing in a user's names is taken for markup."""
     loop, shown = summary.leading_loop(run, findings)
-    above = [_heading(run), list(_loops(run, findings, loop)), *_verdict(loop, shown, all_in_full)]
+    above = [_heading(run), list(_ending(run)), list(_loops(run, findings, loop))]
+    above += _verdict(loop, shown, all_in_full)
     below = [
+        list(_attempts(run)),
         list(_ranks(loop)),
         list(_timed("Scopes", run.scopes)),
         list(_timed("Operators, by their own time in the profiled steps", run.operators)),
@@ -58,6 +61,12 @@ def _heading(run: Run) -> list[Text]:
     about = [*_lines(summary.headline(run)), *([] if run.loops else _context(run.typical))]
     together = Text("; ").join(about)
     return [*title, *([together] if 0 < len(together) <= WIDTH else about)]
+
+
+def _ending(run: Run) -> Iterator[Text]:
+    if ending := attempts.bad_ending(run):
+        label = f"{ending[0].upper()}  "
+        yield Text.assemble((label, _STYLES["critical"]), _clip(ending[1], WIDTH - len(label)))
 
 
 def _context(rank: Rank) -> list[Text]:
@@ -121,16 +130,28 @@ def _time(run: Run, loop: Run, room: int) -> list[list[Text]]:
 
     context = _context(rank) if loop.is_one_loop else []
     return [
-        [*_wall(run.typical), *kept(outside)],
+        [*_wall(run), *kept(outside)],
         [*_phases(loop), *kept(collecting), *kept(modules), *context],
     ]
 
 
-def _wall(process: Rank) -> Iterator[Text]:
-    wall = owners.wall(process)
-    shares = {owners.TITLES[part]: seconds / process.wall_seconds for part, seconds in wall.items()}
-    if parts := [f"{title} {share:.0%}" for title, share in shares.items() if share > 0.005]:
-        yield from field("Wall time", f"{duration(process.wall_seconds)}: {', '.join(parts)}")
+def _wall(run: Run) -> Iterator[Text]:
+    wall, titles = owners.wall(run.typical), owners.TITLES
+    if len(run.attempts) > 1:
+        wall, titles = attempts.wall(run), attempts.TITLES
+    total = sum(wall.values())
+    if parts := [f"{titles[part]} {s / total:.0%}" for part, s in wall.items() if s > total / 200]:
+        yield from field("Wall time", f"{duration(total)}: {', '.join(parts)}")
+
+
+def _attempts(run: Run) -> Iterator[Text]:
+    """Of many, the latest."""
+    if rows := attempts.rows(run):
+        yield Text(f"{count(len(rows), 'attempt')}, with a goodput of {run.goodput:.0%}", "bold")
+    for number, started, seconds, steps, ending in rows[-_ROWS:]:
+        line = f"  {number:<3} {started} {duration(seconds):>9}  {steps:<28} {ending}"
+        yield Text(_clip(line, WIDTH))
+    yield from _more(rows)
 
 
 def _outside(process: Rank) -> Iterator[Text]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _names as names
-from stepscope._runtime import threads
+from stepscope._runtime import endings, threads
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.replacements import Function, Replacements
 
@@ -26,6 +26,7 @@ class ProcessHooks:
         self._runtime = runtime
         self._sigterm: Sigterm | None = None
         self._replacements: Replacements | None = None
+        self._endings = endings.Endings()
         self._has_last_hook = False
         self._forking = threading.local()
         if hasattr(os, "register_at_fork"):
@@ -58,6 +59,7 @@ class ProcessHooks:
             self._replacements = Replacements()
             for name in ("_exit", "execv", "execve"):
                 self._replacements.replace(os, name, self._stopping_first)
+            self._replacements.replace(sys, "exit", self._endings.watching_exit)
         if not self._sigterm and threads.on_main() and detached.is_possible():
             self._sigterm = Sigterm(self._on_sigterm, self._runtime.lock)
 
@@ -72,16 +74,13 @@ class ProcessHooks:
         self._replacements = None
         return bool(sigterm and sigterm.was_received)
 
-    def _ending(self) -> str:
-        was_signalled = self.release()
-        interactive = hasattr(sys, "ps1")
-        if not interactive and (error := getattr(sys, "last_value", None)) is not None:
-            return type(error).__name__
-        return _SIGTERM if was_signalled else names.FINISHED
+    def _ending(self, told: str) -> str:
+        is_by_choice = told == names.FINISHED or told.startswith(names.EXIT_STATUS)
+        return _SIGTERM if self.release() and is_by_choice else told
 
     def _at_exit(self, is_last_hook: bool = False) -> None:
         """After the last hook, no provider's own will flush it."""
-        self._runtime.stop(self._ending(), is_last_hook)
+        self._runtime.stop(self._ending(self._endings.now(is_last_hook)), is_last_hook)
 
     def _after_exit_hooks(self) -> None:
         """A hook that the job registered before ours may have trained some more."""
@@ -95,18 +94,19 @@ class ProcessHooks:
             self._runtime.flush_in_peril(_SIGTERM)
 
     def _stopping_first(self, original: Function) -> Function:
-        pid = os.getpid()
+        pid, is_exit = os.getpid(), original.__name__ == "_exit"
 
         @guarded
-        def stop_in_time() -> None:
+        def stop_in_time(*args: Any, status: Any = None, **_: Any) -> None:
             """On another thread, since these calls are how a job gets out of a deadlock."""
-            ending = self._ending()
+            told = endings.of_status(next(iter(args), status) if is_exit else None)
+            ending = self._ending(self._endings.now() if told == names.FINISHED else told)
             if thread := threads.start("flush", lambda: self._runtime.stop(ending, True)):
                 thread.join(_ABRUPT_SECONDS)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if os.getpid() == pid:
-                stop_in_time()
+                stop_in_time(*args, **kwargs)
             return original(*args, **kwargs)
 
         return call

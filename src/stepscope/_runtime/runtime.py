@@ -24,7 +24,9 @@ from stepscope._metrics.registry import REGISTRY, Labels, Registry, Stream
 from stepscope._recording import unrecognised
 from stepscope._recording.loop import Loop
 from stepscope._recording.loops import Loops
+from stepscope._recording.run_trace import RunTrace
 from stepscope._recording.scopes import leave_all_scopes
+from stepscope._runtime import clock as clocks
 from stepscope._runtime import current, descriptors, settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.hooks import ProcessHooks
@@ -33,7 +35,7 @@ from stepscope._runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
-    from opentelemetry.trace import Tracer
+    from opentelemetry.trace import SpanContext, Tracer
 
     from stepscope._diagnostics.monitor import Monitor
     from stepscope._diagnostics.worker import Worker
@@ -79,6 +81,7 @@ class Runtime:
         self.outbox: Outbox | None = None  # in a loader's worker, which exports nothing itself
         self.dry_run: DryRun | None = None
         self.make_loop: Callable[[Runtime], Loop] = Loop
+        self.traces_run = False  # a test's capture has only the spans of the code in it
         self._hooks: ProcessHooks | None = None
         self._default_store: Path | None = None
         self._is_prepared = self._leaves_word = False
@@ -92,11 +95,15 @@ class Runtime:
         self._lifecycle = threading.RLock()
         self._attempted_at = 0.0
         self._known_providers: list[Any] = []
+        self._run_trace: RunTrace | None = None
+        self._stopped_at: float | None = None
+        for of_the_process in ("born_at", "_unix_birth"):
+            vars(self).pop(of_the_process, None)
 
     def attach(self) -> None:
         """Become the process's runtime."""
         self.registry.owner = self
-        self._hooks = ProcessHooks(self)
+        self._hooks, self.traces_run = ProcessHooks(self), True
         if folder := os.environ.get(settings.DRY_RUN_DIR):
             self._join_dry_run(folder)
 
@@ -124,6 +131,24 @@ class Runtime:
 
         return LiveRun(self)
 
+    @functools.cached_property
+    def born_at(self) -> float:
+        with isolated():
+            return self.clock() - clocks.process_age()
+
+    @property
+    def run_trace(self) -> RunTrace | None:
+        if self.traces_run and not self._run_trace:
+            start = self._stopped_at or self.born_at
+            with self.lock:
+                self._run_trace = self._run_trace or RunTrace(self, start)
+        return self._run_trace if self.traces_run else None
+
+    @functools.cached_property
+    def _unix_birth(self) -> float:
+        """Worked out once, since a reader takes a change for a restart."""
+        return round(time.time() - self.clock() + self.born_at, 2)
+
     def may_record(self) -> bool:
         return not (self.outbox or settings.is_disabled() or sys.is_finalizing())
 
@@ -140,6 +165,7 @@ class Runtime:
                 import stepscope._runtime.sigterm  # noqa: F401
 
                 self.live.prepare(will_advise=self.sinks.prepare())
+            self.born_at  # noqa: B018
             descriptors.make_room()
             self._is_prepared = True
 
@@ -168,6 +194,11 @@ class Runtime:
                 self.started = True
                 self._open()
 
+    def expect_record(self) -> None:
+        """For a caller that may hold any lock, and so cannot `start`."""
+        if self._hooks and not self.started:
+            self._hooks.hook_exit()
+
     def start_monitor(self) -> None:
         if not self.monitor and self.may_record():
             self.prepare()
@@ -193,11 +224,9 @@ class Runtime:
     def tracers(self) -> "list[Tracer]":
         return self.sinks.tracers() if self._is_open else []
 
-    def send(self, root: SpanRecord, trace_id: int | None = None) -> "Context | None":
+    def send(self, root: SpanRecord, parent: "SpanContext | None" = None) -> "Context | None":
         """Send a finished span and its descendants as one trace; returns the root's context."""
-        return (
-            self.sinks.spans.send(tracers, root, trace_id) if (tracers := self.tracers()) else None
-        )
+        return self.sinks.spans.send(tracers, root, parent) if (tracers := self.tracers()) else None
 
     def is_exporting(self) -> bool:
         return self._is_open and self.sinks.is_exporting()
@@ -226,8 +255,12 @@ class Runtime:
         with self._lifecycle:
             if not self._is_open:
                 self._open()
-            self._end_loops()
+            self._end_loops(state)
+            run_trace, self._run_trace = self._run_trace, None
             if self._is_open:
+                if run_trace:
+                    run_trace.end(state)
+                    self._stopped_at = self.clock()
                 self.metrics.text(names.STATE).set(state)
                 self.registry.drain_cells()
                 self.sinks.close(idle=self.sinks.flush(flush_foreign))
@@ -301,17 +334,19 @@ class Runtime:
                 settings.check()
                 self.metrics.text(names.STATE).set(names.RUNNING)
                 self.metrics.text(names.HOST).set(host())
+                self.metrics.gauge(names.START_TIME).set(self._unix_birth)
                 self.sinks.open(self._default_store)
                 self._is_open = True
                 if self._hooks and self.sinks.has_any():
                     self._hooks.intercept()
 
     @guarded
-    def _end_loops(self) -> None:
+    def _end_loops(self, state: str) -> None:
         monitor, self.monitor = self.monitor, None
         self.outside.stop_watching()
         if monitor:
             monitor.stop()
+            monitor.settle_stalls(state)
         self.loops.end()
         if monitor:
             monitor.take_readings(last=True, is_ending=True)

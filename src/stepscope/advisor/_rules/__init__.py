@@ -20,6 +20,7 @@ from stepscope.advisor._rules.padding import padding
 from stepscope.advisor._rules.python import python_in_step
 from stepscope.advisor._rules.ranks import communication, straggler
 from stepscope.advisor._rules.restarts import restarts
+from stepscope.advisor._rules.restarts import time_lost as time_lost
 from stepscope.advisor._rules.slowdown import slowdown
 from stepscope.advisor._rules.startup import slow_start, unrolled_loop
 from stepscope.advisor._rules.workers import worker_startup

@@ -35,7 +35,7 @@ def stall(run: Run) -> Iterator[Finding]:
     several = len(run.ranks) > 1
     who = f"Rank {rank.number} on {rank.host}" if several else "The loop"
     evidence = f"{who} made no progress for {duration(worst.seconds)}, in {worst.phase}. "
-    evidence += _outcome(rank)
+    evidence += _outcome(run, rank)
     if worst.waiting:
         evidence += " Every rank was waiting in a collective."
         advice = "Check the network, and that all ranks call the same collectives in order."
@@ -46,7 +46,7 @@ def stall(run: Run) -> Iterator[Finding]:
     yield Finding(
         "stall",
         "critical",
-        "Training hangs" if rank.stalled_for else "Training hung for a while",
+        "Training hangs" if _is_stuck(run, rank) else "Training hung for a while",
         evidence,
         advice,
         seconds=worst.seconds,
@@ -69,9 +69,16 @@ def _absent(rank: Rank, stall: Stall, waiting: int) -> Finding:
     )
 
 
-def _outcome(rank: Rank) -> str:
-    if not rank.stalled_for:
-        return "Then it went on."
+def _is_stuck(run: Run, rank: Rank) -> bool:
+    """An earlier attempt's stall is still the latest, if the present one has had none."""
+    return bool(rank.stalled_for) and all(attempt.is_stuck for attempt in run.attempts[-1:])
+
+
+def _outcome(run: Run, rank: Rank) -> str:
+    if not _is_stuck(run, rank):
+        if stuck := [number for number, a in enumerate(run.attempts[:-1], 1) if a.is_stuck]:
+            return f"Attempt {stuck[-1]} ended stuck, and the job was started again."
+        return "Then it went on. The stall is over."
     when = f"after {count(rank.steps, 'step')}"
     return (
         f"It is still stuck, {when}." if rank.state == names.RUNNING else f"It ended stuck, {when}."
