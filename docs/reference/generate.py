@@ -32,8 +32,21 @@ A stretch of the step in that phase |
 | A module's class | The module or phase around it | `{names.MODULE}` | \
 A call, or its backward pass, in a probed step |
 | A scope's name | The scope or phase around it, else the step | | A scope or named timer |
-| `{names.STALL_SPAN}` | none | `{names.RUN}`, `{names.RANK}`, `{names.STEP}`, `{names.PHASE}`, \
+| `{names.BETWEEN_STEPS_SPAN}` | none | `{names.RUN}`, `{names.RANK}` | \
+What followed a step, where spans of yours began but no other step did |
+| `{names.RUN_SPAN}` | `TRACEPARENT`, if it is set | `{names.RUN}` and `{names.RANK}`, which its \
+children have too; `{names.ENDED_BY}`, `{names.LEFT_OUT}` | The process |
+| `{names.STARTUP}` | `{names.RUN_SPAN}` | | Until the first step |
+| `{names.EPOCH_SPAN}` | `{names.RUN_SPAN}` | `{names.EPOCH}`, counted in the process; \
+`{names.STEP_COUNT}`, `{names.LOADER}` | The steps of one pass over a loader |
+| `{names.EVALUATION}`, `{names.CHECKPOINT}` | `{names.RUN_SPAN}` | `{names.STEP}`, the last before \
+it | That phase's time between two steps |
+| `{names.STALL_SPAN}` | `{names.RUN_SPAN}` | `{names.STEP}`, `{names.PHASE}`, \
 `{names.FUNCTION}`, `{names.STACKS}` | From the loop's last progress until the stall was noticed |
+| `{names.RECOVERED_SPAN}` | `{names.RUN_SPAN}` | The same, without the stacks | \
+The whole of a stall that is over |
+| `{names.ENDING}` | `{names.RUN_SPAN}` | `{names.ENDED_BY}`, and `{names.ERROR_TYPE}` unless it \
+finished | From the last work to the exit |
 """
 
 RUNTIME_METRICS = """\

@@ -2,7 +2,7 @@
 
 import signal
 import socket
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -155,6 +155,14 @@ def test_an_elastic_restart_continues_the_run(tmp_path):
     report = only_report(tmp_path)
     assert [rank["steps"] for rank in report["ranks"]] == [55, 55]
     assert report["state"] == "finished"
+    attempts = [(a["ranks"], a["steps"], a["state"]) for a in report["attempts"]]
+    assert attempts == [(2, 15, "exit status 1"), (2, 40, "finished")]
+    first_steps = [
+        span["traceId"]
+        for span in jobs.stored_spans(tmp_path)
+        if span["name"] == "train step" and span["attributes"]["stepscope.step"] == 1
+    ]
+    assert list(Counter(first_steps).values()) == [2, 2]
 
 
 def test_a_hang_names_the_rank_that_the_others_wait_for(tmp_path):

@@ -27,7 +27,7 @@ def restarts(run: Run) -> Iterator[Finding]:
     }
     redone = [later.redone_steps for _, later in pairs]
     evidence = (
-        f"It broke off {count(len(pairs), 'time')} "
+        f"It broke off {'once' if len(pairs) == 1 else count(len(pairs), 'time')} "
         f"({', '.join(dict.fromkeys(broken.state for broken, _ in pairs))}). "
         f"It was down for {duration(lost[names.DOWN])}, and took "
         f"{duration(lost[names.STARTUP])} to start again. "
