@@ -144,6 +144,9 @@ class RunTrace:
                 after = {names.STEP: publisher.number + done - publisher.steps, **labels}
                 pause = course.pauses.setdefault(phase, SpanRecord(phase, start, start, after))
                 pause.end += steps.seconds[activity][row]
+                # Keras opens the next pass before it evaluates the last.
+                if course.epoch and done == course.steps_before_epoch:
+                    course.epoch.start = pause.end
             elif not course.epoch or _kind(activity.loader) == course.loader:
                 self._finish_epoch(course, done)
                 about = {names.LOADER: activity.loader, **labels}
