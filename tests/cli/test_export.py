@@ -22,7 +22,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stepscope._cli import main
-from stepscope._readers.replay import Replay, count_points
+from stepscope._export.batches import count_items
+from stepscope._readers.replay import Replay
 from stepscope_exporters import store
 from support import jobs
 from support.receiver import attributes
@@ -290,7 +291,7 @@ def test_a_damaged_line_costs_only_itself(export, receiver, tmp_path):
 
 def test_many_series_are_sent_in_parts(tmp_path):
     write_process(tmp_path, "a", 0, (1, {"few": [1] * 10, "many": [1] * 2490}))
-    assert [*map(count_points, Replay(tmp_path, pytest.fail).metrics())] == [1000, 1000, 500]
+    assert [*map(count_items, Replay(tmp_path, pytest.fail).metrics())] == [1000, 1000, 500]
 
 
 def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):

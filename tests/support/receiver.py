@@ -1,6 +1,8 @@
 """An OTLP receiver, over gRPC and HTTP, that can also misbehave."""
 
+import gzip
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,7 +12,12 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_pb
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as trace_grpc
 
-GRPC_CODES = {429: grpc.StatusCode.RESOURCE_EXHAUSTED, 503: grpc.StatusCode.UNAVAILABLE}
+GRPC_CODES = {
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+DECODERS = {None: bytes, "gzip": gzip.decompress, "deflate": zlib.decompress}
 
 
 def attributes(item):
@@ -18,19 +25,21 @@ def attributes(item):
 
 
 class Receiver:
-    """Set `status` to an HTTP error to refuse requests, or `delay` to hold them that long."""
+    """Set `status` to an HTTP error to refuse requests, or `delay` to hold them that long.
+
+    With `rejects`, a reply says that so many of the request's items were rejected.
+    """
 
     def __init__(self):
-        self.status, self.delay = 200, 0
+        self.status, self.delay, self.rejects = 200, 0, 0
+        self.headers = []  # of each request
         self.requests, self.refused = [], 0
         self._closing = threading.Event()
 
     def __enter__(self):
         self._grpc = grpc.server(ThreadPoolExecutor(8))
-        traces = _Service(self, trace_pb.ExportTraceServiceResponse)
-        trace_grpc.add_TraceServiceServicer_to_server(traces, self._grpc)
-        metrics = _Service(self, metrics_pb.ExportMetricsServiceResponse)
-        metrics_grpc.add_MetricsServiceServicer_to_server(metrics, self._grpc)
+        trace_grpc.add_TraceServiceServicer_to_server(_Service(self), self._grpc)
+        metrics_grpc.add_MetricsServiceServicer_to_server(_Service(self), self._grpc)
         self._grpc_port = self._grpc.add_insecure_port("127.0.0.1:0")
         self._grpc.start()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -59,6 +68,34 @@ class Receiver:
         else:
             self.refused += 1
         return status
+
+    def reply(self, request):
+        if hasattr(request, "resource_spans"):
+            kind, field = trace_pb.ExportTraceServiceResponse, "rejected_spans"
+        else:
+            kind, field = metrics_pb.ExportMetricsServiceResponse, "rejected_data_points"
+        partial = {field: self.rejects, "error_message": "too old"}
+        return kind(partial_success=partial if self.rejects else None)
+
+    def metrics(self):
+        return [
+            metric
+            for request in self.requests
+            for resource in getattr(request, "resource_metrics", [])
+            for scope in resource.scope_metrics
+            for metric in scope.metrics
+        ]
+
+    def series(self, rank):
+        """All that a PromQL store would hold of the rank, `target_info` included."""
+        found = {("target_info",)}
+        for metric in self.metrics():
+            for point in getattr(metric, metric.WhichOneof("data")).data_points:
+                if attributes(point)["stepscope.rank"] == rank:
+                    parts = len(point.bucket_counts) + 2 if hasattr(point, "count") else 1
+                    labels = str(sorted(attributes(point).items()))
+                    found.update((metric.name, labels, part) for part in range(parts))
+        return found
 
     def spans(self):
         return [
@@ -89,13 +126,14 @@ class Receiver:
 
 
 class _Service:
-    def __init__(self, receiver, response):
-        self._receiver, self._response = receiver, response
+    def __init__(self, receiver):
+        self._receiver = receiver
 
     def Export(self, request, context):
+        self._receiver.headers.append(dict(context.invocation_metadata()))
         if (status := self._receiver.take(request)) != 200:
             context.abort(GRPC_CODES.get(status, grpc.StatusCode.INVALID_ARGUMENT), "refused")
-        return self._response()
+        return self._receiver.reply(request)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -105,9 +143,14 @@ class _Handler(BaseHTTPRequestHandler):
             trace_pb.ExportTraceServiceRequest if traces else metrics_pb.ExportMetricsServiceRequest
         )
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(self.server.receiver.take(kind.FromString(body)))
-        self.send_header("Content-Length", "0")
+        request = kind.FromString(DECODERS[self.headers["Content-Encoding"]](body))
+        receiver = self.server.receiver
+        receiver.headers.append({name.lower(): value for name, value in self.headers.items()})
+        self.send_response(receiver.take(request))
+        reply = receiver.reply(request).SerializeToString()
+        self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
+        self.wfile.write(reply)
 
     def log_message(self, *_):
         pass

@@ -1,7 +1,6 @@
 """`stepscope export`."""
 
 import contextlib
-import logging
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,14 +10,12 @@ import click
 from rich.progress import Progress
 
 from stepscope._cli import terminal
-from stepscope._errors import InputError
+from stepscope._export.batches import count_items
 from stepscope._readers.files import find_run
-from stepscope._readers.replay import Replay, count_points
-from stepscope._runtime import settings
+from stepscope._readers.replay import Replay
 from stepscope._wording import count, printable
 
 _THINGS = {"traces": "span", "metrics": "metric point"}
-_NO_ENDPOINT = f"no endpoint is set; give --endpoint URL or set {settings.ENDPOINT.variable}"
 _SECONDS_BETWEEN_PROGRESS_LINES = 5.0
 
 
@@ -83,29 +80,21 @@ def _write(exporter: Any, replay: Replay, signal: str, batches: Iterable[Any]) -
 
 
 def _to_otlp(replay: Replay, endpoint: str | None, protocol: str | None) -> int:
-    from stepscope._cli.collector import Sender, endpoint_for
+    from stepscope._cli.collector import Delivery, choose_targets
 
-    say_once = _SayOnce()
-    senders: dict[str, Sender] = {}
-    skipped = {}
-    for signal in (settings.TRACES, settings.METRICS):
-        is_http = (protocol or signal.protocol.get() or settings.PROTOCOL.get()) != "grpc"
-        if "none" in signal.exporters.get():
-            skipped[signal.name] = f"{signal.exporters.variable} is none"
-        elif url := endpoint_for(signal, endpoint, is_http):
-            senders[signal.name] = Sender(signal, url, is_http, say_once)
-        else:
-            skipped[signal.name] = _NO_ENDPOINT
-    if not senders:
-        raise InputError(f"nothing can be sent: {'; '.join(dict.fromkeys(skipped.values()))}")
-    for kind, reason in skipped.items():
-        _say(f"the {kind} are left out: {reason}")
-    with say_once.for_logger("opentelemetry.exporter"):
-        for kind, sender in senders.items():
-            batches: Iterable[Any] = replay.spans() if kind == "traces" else replay.metrics()
-            with contextlib.closing(sender):
-                for batch, size in _with_progress(replay, kind, batches):
-                    sender.send(batch, size)
+    said: set[str] = set()
+
+    def complain(cause: str, message: str) -> None:
+        if cause not in said:
+            said.add(cause)
+            _say(message)
+
+    senders = {t.signal: Delivery(t, complain) for t in choose_targets(endpoint, protocol, _say)}
+    for kind, sender in senders.items():
+        batches: Iterable[Any] = replay.spans() if kind == "traces" else replay.metrics()
+        with contextlib.closing(sender):
+            for batch, size in _with_progress(replay, kind, batches):
+                sender.send(batch, size)
     _say("sent " + " and ".join(count(s.accepted, _THINGS[kind]) for kind, s in senders.items()))
     lost = [
         f"{sender.total - sender.accepted:,} of {count(sender.total, _THINGS[kind])}"
@@ -128,37 +117,13 @@ def _with_progress(
     task = progress.add_task(f"Exporting {signal}", total=total)
     with progress if console.is_terminal else contextlib.nullcontext():
         for batch in batches:
-            yield batch, len(batch) if signal == "traces" else count_points(batch)
+            yield batch, count_items(batch)
             done = min(replay.lines_read - first, total)
             progress.update(task, completed=done)
             overdue = time.monotonic() - said > _SECONDS_BETWEEN_PROGRESS_LINES
             if overdue and not console.is_terminal:
                 said = time.monotonic()
                 _say(f"{done / total:.0%} of the way through the {signal}")
-
-
-class _SayOnce(logging.Handler):
-    """The exporters log each retry and each failure. Every cause is worth one line."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._said: set[object] = set()
-
-    def __call__(self, message: str, cause: object = None) -> None:
-        if (cause := cause or message.partition(":")[0]) not in self._said:
-            self._said.add(cause)
-            _say(" ".join(message.split())[:400])
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self(record.getMessage(), (record.name, record.msg))
-
-    @contextlib.contextmanager
-    def for_logger(self, name: str) -> Iterator[None]:
-        logging.getLogger(name).addHandler(self)
-        try:
-            yield
-        finally:
-            logging.getLogger(name).removeHandler(self)
 
 
 def _say(message: str) -> None:

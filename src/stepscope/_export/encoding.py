@@ -20,6 +20,8 @@ from stepscope._metrics.registry import Labels, Point, Stream
 from stepscope._runtime.identity import Identity
 
 SCOPE = InstrumentationScope(names.SCOPE_NAME)
+# The kinds of metric that are sent as deltas, by the preferred temporality
+DELTA_KINDS = {"delta": ("counter", "histogram"), "lowmemory": ("histogram",)}
 Exemplars = Mapping[tuple[Stream, Labels], Sequence[Exemplar]]
 
 

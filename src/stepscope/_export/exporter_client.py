@@ -15,19 +15,17 @@ import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Callable
-from typing import Any
-
-from opentelemetry.sdk.metrics.export import MetricExportResult
-from opentelemetry.sdk.trace.export import SpanExportResult
 
 from stepscope import _imports
+from stepscope._export.batches import Batch, count_items
+from stepscope._export.sender import Complain
+from stepscope._export.target import Target
 from stepscope._runtime import descriptors, detached
 from stepscope._runtime.descriptors import Descriptor
 from stepscope._runtime.interruptions import tolerate
+from stepscope._runtime.settings import GRPC, HTTP
 
-GRPC, HTTP = "otlp_proto_grpc", "otlp_proto_http"
-
+_RESTARTS = 3  # in a row with no answer, after which another would only fail too
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from stepscope._imports import isolated; isolated().__enter__(); "
@@ -52,64 +50,60 @@ class _Pickler(pickle.Pickler):
 
 
 class Client:
-    """Stands for one signal's exporter in the subprocess."""
+    """Stands for one sender in the subprocess."""
 
-    def __init__(
-        self, signal: str, exporter: str, connection: Descriptor, on_failure: Callable[[str], None]
-    ) -> None:
-        self._signal, self._exporter = signal, exporter
-        self._connection = connection
-        self._on_failure = on_failure
-        self._has_answered = False
+    def __init__(self, target: Target, connection: Descriptor, complain: Complain) -> None:
+        self._target, self._connection, self._complain = target, connection, complain
+        self._restarts_left = _RESTARTS
 
-    def export(self, data: Any) -> Any:
+    def send(self, batch: Batch) -> int:
+        """Returns how many of its items were not accepted."""
         message = io.BytesIO()
-        _Pickler(message).dump(data)
-        reply = self._ask(message.getbuffer())
-        # One that has never answered would only fail again.
-        if not reply and (self._has_answered or not self._connection.is_open()):
+        _Pickler(message).dump((self._target, batch))
+        lost = self._ask(message.getbuffer())
+        if lost is None and self._restarts_left:
+            self._restarts_left -= 1
             self.shutdown()
-            self._has_answered = False
-            self._connection = _connect({self._signal: self._exporter})[self._signal]
-            reply = self._ask(message.getbuffer())
-        accepted, complaint = reply or (False, "the exporting process has gone")
-        if complaint:
-            self._on_failure(complaint)
-        results = SpanExportResult if self._signal == "traces" else MetricExportResult
-        return results.SUCCESS if accepted else results.FAILURE
+            (self._connection,) = _connect([self._target])
+            lost = self._ask(message.getbuffer())
+        if lost is None:
+            self._complain("gone", "the exporting process has gone")
+            return count_items(batch)
+        self._restarts_left = _RESTARTS
+        return lost
 
     def shutdown(self) -> None:
         self._connection.close()
 
-    def _ask(self, message: memoryview) -> Any:
-        reply = b""
+    def _ask(self, message: memoryview) -> int | None:
+        """Each line of the reply is a complaint, and the last a count."""
+        unread = b""
         with tolerate(OSError):
             self._connection.write(message)
             while part := self._connection.read(4096):
-                if (reply := reply + part).endswith(b"\n"):
-                    self._has_answered = True
-                    return json.loads(reply)
+                *lines, unread = (unread + part).split(b"\n")
+                for said in map(json.loads, lines):
+                    if isinstance(said, int):
+                        return said
+                    self._complain(*said)
         return None
 
 
-def start(exporters: dict[str, str], on_failure: Callable[[str], None]) -> dict[str, Client]:
-    """A subprocess with an exporter for each signal. It ends when their clients are shut down."""
-    return {
-        signal: Client(signal, exporters[signal], connection, on_failure)
-        for signal, connection in _connect(exporters).items()
-    }
+def start(targets: list[Target], complain: Complain) -> list[Client]:
+    """A subprocess with a sender for each. It ends when their clients are shut down."""
+    return [Client(*pair, complain) for pair in zip(targets, _connect(targets), strict=True)]
 
 
-def _connect(exporters: dict[str, str]) -> dict[str, Descriptor]:
-    pairs = {
-        signal: [descriptors.adopt(end, blocking=True) for end in socket.socketpair()]
-        for signal in exporters
-    }
-    theirs = [pair[1] for pair in pairs.values()]
+def _connect(targets: list[Target]) -> list[Descriptor]:
+    pairs = [
+        [descriptors.adopt(end, blocking=True) for end in socket.socketpair()] for _ in targets
+    ]
+    theirs = [pair[1] for pair in pairs]
     try:
-        arguments = map(json.dumps, (list(map(str, sys.path)), exporters))
-        detached.start_python(["-c", _START, *arguments], theirs)
+        # The rest of a target may be secret, so it goes through the socket.
+        arguments = list(map(str, sys.path)), [target.exporter for target in targets]
+        detached.start_python(["-c", _START, *map(json.dumps, arguments)], theirs)
     finally:
         for descriptor in theirs:
             descriptor.close()
-    return {signal: pair[0] for signal, pair in pairs.items()}
+    return [pair[0] for pair in pairs]

@@ -1,61 +1,61 @@
-"""What runs in the exporter subprocess: the official exporters, one a thread."""
+"""What runs in the exporter subprocess: the senders, one a thread."""
 
 import contextlib
 import json
-import logging
 import os
 import pickle
 import select
 import socket
 import threading
-from importlib.metadata import entry_points
 from typing import Any
+
+from stepscope._export import sender
 
 _LAST_SECONDS = 3.0  # for what is under way when the job ends
 
 
-class _Complaints(logging.Handler):
-    """Keeps each thread's first warning."""
+class _Line(threading.Thread):
+    """Serves one client."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.by_thread: dict[int | None, str] = {}
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(daemon=True)
+        self._connection = socket.socket(fileno=os.dup(descriptor))
+        self._connection.setblocking(True)
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.by_thread.setdefault(record.thread, record.getMessage())
+    def run(self) -> None:
+        made = None
+        with (
+            contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError),
+            self._connection.makefile("rb") as requests,
+        ):
+            while True:
+                target, batch = pickle.load(requests)
+                made = made or sender.Sender(target, lambda *complaint: self.say(complaint))
+                self.say(made.send(batch))
+
+    def say(self, what: object) -> None:
+        with contextlib.suppress(ConnectionError):  # the job has ended, but a retry may yet succeed
+            self._connection.sendall(json.dumps(what).encode() + b"\n")
 
 
 def serve(exporters: str, *descriptors: str) -> None:
-    complaints = _Complaints()
-    logging.root.addHandler(complaints)
-    installed = entry_points()
-    threads, hangups = [], select.poll()
-    lines = zip(json.loads(exporters).items(), map(int, descriptors), strict=True)
-    for (signal, name), descriptor in lines:
-        (point,) = installed.select(group=f"opentelemetry_{signal}_exporter", name=name)
-        arguments = (point.load(), os.dup(descriptor), complaints)
-        threads.append(threading.Thread(target=_deliver, args=arguments, daemon=True))
-        hangups.register(descriptor, select.POLLHUP)
-    threading.excepthook = lambda _: os._exit(1)  # so that the job hears of it, and does not wait
-    for thread in threads:
-        thread.start()
-    for _ in threads:
+    sender.hide_bad_timeouts()
+    for exporter in json.loads(exporters):
+        sender.load(exporter)
+    lines, hangups = [_Line(int(descriptor)) for descriptor in descriptors], select.poll()
+    threading.excepthook = _explain_and_exit
+    for line, descriptor in zip(lines, descriptors, strict=True):
+        hangups.register(int(descriptor), select.POLLHUP)
+        line.start()
+    for _ in lines:
         hangups.unregister(hangups.poll()[0][0])
-    for thread in threads:
-        thread.join(_LAST_SECONDS / len(threads))
+    for line in lines:
+        line.join(_LAST_SECONDS / len(lines))
     os._exit(0)
 
 
-def _deliver(make_exporter: Any, descriptor: int, complaints: _Complaints) -> None:
-    connection, exporter = socket.socket(fileno=descriptor), None
-    connection.setblocking(True)
-    with (
-        contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError),
-        connection.makefile("rb") as requests,
-    ):
-        while True:
-            data = pickle.load(requests)
-            exporter = exporter or make_exporter()
-            accepted = exporter.export(data).name == "SUCCESS"
-            complaint = complaints.by_thread.pop(threading.get_ident(), "")
-            connection.sendall(json.dumps([accepted, complaint]).encode() + b"\n")
+def _explain_and_exit(death: Any) -> None:
+    """So that the job hears of it, and does not wait."""
+    if isinstance(death.thread, _Line):
+        death.thread.say(["gone", f"the exporting process failed: {death.exc_value!r}"[:300]])
+    os._exit(1)

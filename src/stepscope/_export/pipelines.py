@@ -1,29 +1,36 @@
 """Private pipelines to the exporters that the `OTEL_*` variables name."""
 
 import math
-import os
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     Exemplar,
+    Histogram,
     MeterProvider,
+    ObservableCounter,
     TraceBasedExemplarFilter,
 )
-from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    MetricExporter,
+    MetricExportResult,
+    MetricReader,
+    MetricsData,
+    PeriodicExportingMetricReader,
+)
+from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace.export import SpanExportResult
 
 from stepscope import _names as names
-from stepscope._export.encoding import Encoder
-from stepscope._export.exporter_client import Client
-from stepscope._export.exporters import OTLP, warn_of_failure
+from stepscope._export import sdk_logs
+from stepscope._export.destinations import Destination, Failures
+from stepscope._export.encoding import DELTA_KINDS, Encoder
 from stepscope._export.meters import MeterBinding
 from stepscope._export.tracers import SpanQueue, configured_sampler, private_tracer
 from stepscope._metrics.registry import Changes, Labels, Stream
@@ -32,9 +39,6 @@ from stepscope._runtime import settings
 if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
 
-_DELTA_KINDS = {"delta": ("counter", "histogram"), "lowmemory": ("histogram",)}
-_AGGREGATION = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"
-
 
 class MetricPipeline:
     """OTLP gets the registry's points directly. Other exporters get a provider's, as they wish."""
@@ -42,23 +46,27 @@ class MetricPipeline:
     def __init__(
         self,
         runtime: "Runtime",
-        exporters: dict[str, Any],
+        exporters: list[Any],
         resource: Resource,
         in_use: Callable[[], bool],
+        failures: Failures,
     ) -> None:
-        self._runtime, self._in_use = runtime, in_use
-        # `always_on` would draw from the job's `random` stream for every counter.
-        self._has_exemplars = os.environ.get("OTEL_METRICS_EXEMPLAR_FILTER") != "always_off"
-        # Only the SDK makes exponential histograms, and only for an exporter in this process.
-        direct = () if "exponential" in os.environ.get(_AGGREGATION, "") else OTLP
-        self._direct = [e for n, e in exporters.items() if n in direct or isinstance(e, Client)]
-        self._deltas = _DELTA_KINDS.get(settings.TEMPORALITY.get().lower(), ())
+        self._runtime, self._in_use, self._failures = runtime, in_use, failures
+        self._exemplar_filter = settings.EXEMPLARS.get()
+        self._deltas = DELTA_KINDS.get(settings.TEMPORALITY.get(), ())
+        if settings.AGGREGATION.get() == settings.EXPONENTIAL:
+            self._exemplar_filter = "always_off"  # the SDK picks theirs by the job's `random`
+            exporters = [
+                _AsExporter(e, self._deltas) if isinstance(e, Destination) else e for e in exporters
+            ]
+        self._direct: list[Any] = [e for e in exporters if isinstance(e, Destination)]
         self._encoder = Encoder(resource, runtime.identity, self._deltas)
         self._changes = Changes()
         self._exemplars: dict[tuple[Stream, Labels], dict[int, Exemplar]] = {}  # one a bucket
+        never = math.inf, math.inf  # its own interval and time-out: our thread collects
         self._readers = [
-            e if isinstance(e, MetricReader) else PeriodicExportingMetricReader(e, math.inf)
-            for e in exporters.values()
+            e if isinstance(e, MetricReader) else PeriodicExportingMetricReader(e, *never)
+            for e in exporters
             if e not in self._direct
         ]
         self.binding = self._bind(resource) if self._readers else None
@@ -69,10 +77,12 @@ class MetricPipeline:
         self, stream: Stream, labels: Labels, samples: Sequence[float], exemplar: Context | None
     ) -> bool:
         span = exemplar and trace.get_current_span(exemplar).get_span_context()
-        if span and span.trace_flags.sampled and self._has_exemplars:
-            bucket = bisect_left(stream.definition.bounds, samples[0])
-            kept = Exemplar({}, samples[0], time.time_ns(), span.span_id, span.trace_id)
-            self._exemplars.setdefault((stream, labels), {})[bucket] = kept
+        ids = (span.span_id, span.trace_id) if span and span.trace_flags.sampled else ()
+        wanted = self._exemplar_filter
+        if samples and (wanted == "always_on" or (ids and wanted != "always_off")):
+            kept = self._exemplars.setdefault((stream, labels), {})
+            if (bucket := bisect_left(stream.definition.bounds, samples[0])) not in kept or ids:
+                kept[bucket] = Exemplar({}, samples[0], time.time_ns(), *ids)
         return not self.binding or self.binding.record(stream, labels, samples, exemplar)
 
     def shutdown(self) -> None:
@@ -81,7 +91,9 @@ class MetricPipeline:
 
     def _bind(self, resource: Resource) -> MeterBinding:
         # The provider is not kept, or it would start threads in each forked child.
-        exemplars = TraceBasedExemplarFilter() if self._has_exemplars else AlwaysOffExemplarFilter()
+        # `always_on` would draw from the job's `random` stream for every counter.
+        is_off = self._exemplar_filter == "always_off"
+        exemplars = AlwaysOffExemplarFilter() if is_off else TraceBasedExemplarFilter()
         provider = MeterProvider(self._readers, resource, exemplars, shutdown_on_exit=False)
         meter = provider.get_meter(names.SCOPE_NAME)
         return MeterBinding(self._runtime, meter, lambda _: self._in_use())
@@ -93,10 +105,11 @@ class MetricPipeline:
             self._export_directly()
         for reader in self._readers:
             if isinstance(reader, PeriodicExportingMetricReader):
-                reader.collect()
+                with sdk_logs.overheard(self._failures.overhear):
+                    reader.collect()
 
     def _export_directly(self) -> None:
-        points = self._runtime.registry.collect()
+        points = self._runtime.sinks.detail.collect()
         with self._runtime.lock:
             exemplars, self._exemplars = self._exemplars, {}
         whole = [point for point in points if point.stream.definition.kind not in self._deltas]
@@ -104,35 +117,51 @@ class MetricPipeline:
         by_series = {series: list(kept.values()) for series, kept in exemplars.items()}
         if data := self._encoder.encode([*whole, *deltas], by_series):
             self._encoder.mark_delivered()
-            with suppress_instrumentation():
-                for exporter in self._direct:
-                    exporter.export(data)
+            for destination in self._direct:
+                destination.send(data)
+
+
+class _AsExporter(MetricExporter):
+    """Only the SDK makes exponential histograms, so for those OTLP gets a provider's points."""
+
+    def __init__(self, destination: Destination, deltas: Collection[str]) -> None:
+        kinds = {"counter": ObservableCounter, "histogram": Histogram}
+        super().__init__(
+            {kinds[kind]: AggregationTemporality.DELTA for kind in deltas},
+            {Histogram: ExponentialBucketHistogramAggregation()},
+        )
+        self._destination = destination
+
+    def export(
+        self, metrics_data: MetricsData, timeout_millis: float = 0, **_: Any
+    ) -> MetricExportResult:
+        self._destination.send(metrics_data)
+        return MetricExportResult.SUCCESS  # it has dealt with any failure
+
+    def force_flush(self, timeout_millis: float = 0) -> bool:
+        return True
+
+    def shutdown(self, timeout_millis: float = 0, **_: Any) -> None:
+        self._destination.shutdown()
 
 
 class SpanPipeline:
-    def __init__(self, runtime: "Runtime", exporters: dict[str, Any], resource: Resource) -> None:
-        self._registry, self._exporters = runtime.registry, list(exporters.values())
-        self._queue = SpanQueue(runtime.registry, "export", lambda: self.worker.wake())
+    def __init__(
+        self, runtime: "Runtime", exporters: list[Destination], resource: Resource
+    ) -> None:
+        self._destinations = exporters
+        sizes = settings.SPAN_QUEUE.get(), settings.SPAN_BATCH.get()
+        self._queue = SpanQueue(runtime.registry, "export", lambda: self.worker.wake(), *sizes)
         self.sampler = configured_sampler()
         self.tracer = private_tracer(self.sampler, resource, self._queue, runtime.sinks.spans.ids)
         interval = settings.SPAN_INTERVAL_MS.get() / 1000
         self.worker = runtime.scheduler.every(lambda: interval, self._export, "traces")
 
     def shutdown(self) -> None:
-        for exporter in self._exporters:
-            exporter.shutdown()
+        for destination in self._destinations:
+            destination.shutdown()
 
     def _export(self) -> None:
         for batch in self._queue.batches():
-            for exporter in self._exporters:
-                if not _sent(exporter, batch):
-                    self._registry.count_dropped("spans", "export", len(batch))
-
-
-def _sent(exporter: Any, batch: list[Any]) -> bool:
-    try:
-        with suppress_instrumentation():
-            return exporter.export(batch) is SpanExportResult.SUCCESS
-    except OSError as error:  # some exporters, such as Zipkin's, raise when nobody listens
-        warn_of_failure(str(error))
-        return False
+            for destination in self._destinations:
+                destination.send(batch)

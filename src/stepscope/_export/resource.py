@@ -1,11 +1,13 @@
 """The process, as OpenTelemetry describes it."""
 
+import logging
 import os
 import uuid
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.version import __version__ as sdk_version
 
+from stepscope._runtime.guard import warn_once
 from stepscope._runtime.identity import Identity, host
 from stepscope._runtime.interruptions import tolerate
 
@@ -13,7 +15,12 @@ SERVICE_NAME = "training"
 
 
 def describe_process(identity: Identity) -> Resource:
-    found = _detect()
+    logger = logging.getLogger("opentelemetry.sdk.resources")
+    logger.addFilter(_one_warning)  # for every thread, since the detectors run in a pool
+    try:
+        found = _detect()
+    finally:
+        logger.removeFilter(_one_warning)
     ours = {
         **identity.attributes(),
         "host.name": found.attributes.get("host.name", host()),
@@ -22,6 +29,16 @@ def describe_process(identity: Identity) -> Resource:
     if str(found.attributes.get("service.name", "unknown_service")).startswith("unknown_service"):
         ours["service.name"] = SERVICE_NAME
     return found.merge(Resource(ours))
+
+
+def _one_warning(record: logging.LogRecord) -> bool:
+    is_detectors = "detector" in str(record.msg).lower()
+    variable = (
+        f"OTEL_{'EXPERIMENTAL_RESOURCE_DETECTORS' if is_detectors else 'RESOURCE_ATTRIBUTES'}"
+    )
+    if record.levelno >= logging.WARNING and os.environ.get(variable, "").strip():
+        warn_once(variable, f"a part of {variable} is ignored: {record.getMessage()}")
+    return False
 
 
 def _detect() -> Resource:

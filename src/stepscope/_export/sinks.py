@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import metrics, trace
+from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from stepscope import _names as names
-from stepscope._export import randomness
-from stepscope._export.exporters import Exporters, warn_of_failure
+from stepscope._export import randomness, sdk_logs
+from stepscope._export.detail import Detail
+from stepscope._export.exporters import Exporters
 from stepscope._export.meters import MeterBinding
 from stepscope._export.pipelines import MetricPipeline, SpanPipeline
 from stepscope._export.resource import describe_process
+from stepscope._export.shared import global_meter_provider, global_tracer_provider
 from stepscope._export.spans import SpanSender
 from stepscope._export.store import Store
 from stepscope._export.tracers import configured_sampler
@@ -27,13 +30,14 @@ if TYPE_CHECKING:
 
 FLUSH_SECONDS = 2.0  # the most that a dead collector adds to the job's exit
 _SECOND_FLUSH_SECONDS = 0.7  # at exit, when a flush on a signal has already run out of time
+_LAST_WRITE_SECONDS = 0.2
 _GLOBAL = "global"
 
 
 class Sinks:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
-        self._exporters = Exporters()
+        self._exporters = Exporters(runtime.registry)
         # They outlive `close`, because instruments cannot be taken back from a provider.
         self._bindings: dict[Any, MeterBinding] = {}
         self._inherited: list[Any] = []
@@ -42,6 +46,7 @@ class Sinks:
     def _start_afresh(self) -> None:
         self.explicit: tuple[Any, Any] = (None, None)  # a tracer provider and a meter provider
         self.spans = SpanSender()
+        self.detail = Detail(self._runtime.registry, self._runtime.identity)
         self._store: Store | None = None
         self._metrics: MetricPipeline | None = None
         self._traces: SpanPipeline | None = None
@@ -54,13 +59,24 @@ class Sinks:
         describe_process(self._runtime.identity)  # the SDK keeps the entry points that it finds
         self._exporters.of_store()
         for signal in (settings.TRACES, settings.METRICS):
-            self._exporters.in_process(signal)
+            guarded(self._exporters.prepare)(signal)
         return bool(settings.METRICS.exporter_names() or self.foreign_providers())
 
     def open(self, default_store: Path | None) -> None:
         """Build whatever is wanted and missing. The default store is the last resort."""
         randomness.isolate_exporters()
         runtime, resource = self._runtime, describe_process(self._runtime.identity)
+        settings.SDK_METRICS.get()  # the SDK would complain of it once for each of its parts
+        sdk_logs.listen_to("opentelemetry.sdk.environment_variables.")
+        with sdk_logs.overheard():
+            guarded(self._open_pipelines)(resource)
+            if not self._store and (root := self._store_root(default_store)):
+                exporters = self._exporters.of_store()
+                self._store = Store(runtime, root, resource, self._stored, exporters)
+        guarded(self._bind_providers)()
+
+    def _open_pipelines(self, resource: Resource) -> None:
+        runtime = self._runtime
         served = {
             settings.TRACES: self._traces or self._tracer_provider(),
             settings.METRICS: self._metrics or self._meter_provider(),
@@ -69,11 +85,13 @@ class Sinks:
         if exporters := created.get("traces"):
             self._traces = SpanPipeline(runtime, exporters, resource)
         if exporters := created.get("metrics"):
-            self._metrics = MetricPipeline(runtime, exporters, resource, self._is_private)
-        if not self._store and (root := self._store_root(default_store)):
-            self._store = Store(runtime, root, resource, self._stored, self._exporters.of_store())
+            failures = self._exporters.failures
+            self._metrics = MetricPipeline(runtime, exporters, resource, self._is_private, failures)
+
+    def _bind_providers(self) -> None:
+        runtime = self._runtime
         # Until a global provider is set, the API stands in for it and then hands over.
-        for provider in filter(None, (metrics.get_meter_provider(), self.explicit[1])):
+        for provider in filter(None, (global_meter_provider(), self.explicit[1])):
             if provider not in self._inherited and _key(provider) not in self._bindings:
                 meter = provider.get_meter(names.SCOPE_NAME)
                 self._bindings[_key(provider)] = MeterBinding(runtime, meter, self._is_in_use)
@@ -134,7 +152,9 @@ class Sinks:
         rounds = [pipeline.worker.flush() for pipeline in self._pipelines()]
         late = [done for done in rounds if not done.wait(max(deadline - time.monotonic(), 0))]
         if late and (self._traces or self._metrics):
-            warn_of_failure("the collector did not answer in time")
+            self._exporters.failures.explain_delay()
+        if self._store and self._exporters.failures.take_news_of_loss():
+            self._store.worker.flush().wait(max(deadline - time.monotonic(), _LAST_WRITE_SECONDS))
         for thread in filter(None, flushing):
             thread.join(max(deadline - time.monotonic(), 0))
         self._gave_up = bool(late)
@@ -156,7 +176,7 @@ class Sinks:
     def leave_parent(self) -> None:
         """In a forked child the providers' locks may be held, and their totals are the parent's."""
         self._exporters.leave_parent()
-        shared = (trace.get_tracer_provider(), metrics.get_meter_provider())
+        shared = (global_tracer_provider(), global_meter_provider())
         # They stay referenced, because freeing a parent's gRPC channel can hang.
         self._inherited += [*filter(self._usable, shared), dict(vars(self))]
         stand_in = _GLOBAL if shared[1] not in self._inherited else None
@@ -169,10 +189,10 @@ class Sinks:
         return provider if is_usable else None
 
     def _tracer_provider(self) -> Any:
-        return self.explicit[0] or self._usable(trace.get_tracer_provider())
+        return self.explicit[0] or self._usable(global_tracer_provider())
 
     def _meter_provider(self) -> Any:
-        return self.explicit[1] or self._usable(metrics.get_meter_provider())
+        return self.explicit[1] or self._usable(global_meter_provider())
 
     def _is_private(self) -> bool:
         return not self._meter_provider()
@@ -203,4 +223,4 @@ class Sinks:
 
 
 def _key(provider: Any) -> Any:
-    return _GLOBAL if provider is metrics.get_meter_provider() else provider
+    return _GLOBAL if provider is global_meter_provider() else provider

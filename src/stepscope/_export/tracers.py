@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, Tracer, sampling
 from opentelemetry.sdk.trace.id_generator import IdGenerator
@@ -11,8 +12,7 @@ from stepscope._export.encoding import SCOPE
 from stepscope._metrics.registry import Registry
 from stepscope._runtime import settings
 
-SPAN_BATCH = 512
-MAX_QUEUED_SPANS = 8192
+_DEFAULT_COUNT_LIMIT = 128
 
 
 def configured_sampler() -> sampling.Sampler:
@@ -27,23 +27,41 @@ def private_tracer(
     sampler: sampling.Sampler, resource: Resource, queue: "SpanQueue", ids: IdGenerator
 ) -> Tracer:
     """A provider would add a warnings filter, and start threads in each forked child."""
-    return Tracer(sampler, resource, queue, ids, None, SpanLimits(), SCOPE)  # type: ignore[arg-type]
+    limits, meters = _limits(), NoOpMeterProvider()
+    return Tracer(sampler, resource, queue, ids, None, limits, SCOPE, meter_provider=meters)  # type: ignore[arg-type]
+
+
+def _limits() -> SpanLimits:
+    """All are given, because the SDK raises at a bad variable."""
+    limits = {}
+    for name, variables in settings.SPAN_LIMITS.items():
+        default = SpanLimits.UNSET if name.endswith("length") else _DEFAULT_COUNT_LIMIT
+        limits[name] = default if (limit := settings.first_set(*variables)) is None else limit
+    return SpanLimits(**limits)
 
 
 class SpanQueue(SpanProcessor):
     """Holds ended spans for a periodic worker, and counts those that do not fit."""
 
-    def __init__(self, registry: Registry, sink: str, on_full_batch: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        sink: str,
+        on_full_batch: Callable[[], None],
+        capacity: int = settings.SPAN_QUEUE.default,
+        batch: int = settings.SPAN_BATCH.default,
+    ) -> None:
+        self._capacity, self._batch = capacity, min(batch, capacity)
         self._registry, self._sink = registry, sink
         self._on_full_batch = on_full_batch
         self._spans: deque[ReadableSpan] = deque()
 
     def on_end(self, span: ReadableSpan) -> None:
-        if len(self._spans) >= MAX_QUEUED_SPANS:
+        if len(self._spans) >= self._capacity:
             self._registry.count_dropped("spans", self._sink)
             return
         self._spans.append(span)
-        if len(self._spans) == SPAN_BATCH:
+        if len(self._spans) == self._batch:
             self._on_full_batch()
 
     def put_back(self, batch: list[ReadableSpan]) -> None:
@@ -53,8 +71,8 @@ class SpanQueue(SpanProcessor):
         """What is queued now; later spans wait, so that a round of work always ends."""
         left = len(self._spans)
         while left:
-            size = min(left, SPAN_BATCH)
+            size = min(left, self._batch)
             left -= size
             yield [self._spans.popleft() for _ in range(size)]
-        if len(self._spans) >= SPAN_BATCH:
+        if len(self._spans) >= self._batch:
             self._on_full_batch()

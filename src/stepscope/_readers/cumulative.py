@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from opentelemetry.sdk.metrics import export as sdk
@@ -59,8 +59,8 @@ class _Stream:
 class Totals:
     """Of one process, or of several that are to be summed."""
 
-    def __init__(self, resource: Resource) -> None:
-        self._resource = resource
+    def __init__(self, resource: Resource, adapt: Callable[[Metrics], Metrics]) -> None:
+        self._resource, self._adapt = resource, adapt
         self._streams: dict[tuple[Any, ...], _Stream] = {}
 
     def after(self, reading: Reading, max_points: int) -> Iterator[sdk.MetricsData]:
@@ -73,7 +73,7 @@ class Totals:
             key = (scope.name, scope.version, metric.name, metric.unit, type(metric.data))
             self._streams.setdefault(key, _Stream(scope, metric)).add(metric)
         metrics = [(stream.scope, stream.at(reading.time)) for stream in self._streams.values()]
-        return map(self._data, _parts(metrics + passed_on, max_points))
+        return map(self._data, _parts(self._adapt(metrics + passed_on), max_points))
 
     def _data(self, metrics: Metrics) -> sdk.MetricsData:
         by_scope = defaultdict(list)

@@ -17,13 +17,13 @@ from stepscope import _names as names
 from stepscope._readers import to_sdk
 from stepscope._readers.cumulative import Totals
 from stepscope._readers.files import Lines, run_name
+from stepscope._readers.for_otlp import AsLive
 from stepscope._readers.store import read_run
+from stepscope._runtime import settings
 from stepscope_exporters._layout import signal_files
 
 T = TypeVar("T")
 
-# Batches of these sizes stay well below the 4 MiB that a gRPC server takes by default.
-_SPANS_PER_BATCH = 256
 _POINTS_PER_BATCH = 1000
 
 
@@ -43,26 +43,30 @@ class Replay:
     def spans(self) -> Iterator[list[ReadableSpan]]:
         files = signal_files(self._folder, "traces")
         spans = (span for path in files for span in self._read(path, to_sdk.spans))
-        while batch := list(itertools.islice(spans, _SPANS_PER_BATCH)):
+        size = min(settings.SPAN_BATCH.get(), sys.maxsize)
+        while batch := list(itertools.islice(spans, size)):
             yield batch
 
     def metrics(self) -> Iterator[sdk.MetricsData]:
-        """Each process's cumulative metrics under its own resource, in time order."""
-        return self._cumulative(lambda resource: resource, _POINTS_PER_BATCH)
+        """What each process would have exported, under its own resource and in time order."""
+        return self._cumulative(lambda resource: resource, _POINTS_PER_BATCH, AsLive)
 
     def metrics_by_rank(self) -> Iterator[sdk.MetricsData]:
-        """The same, summed over each rank's processes, and one batch for each point in time.
+        """All that is stored, as totals over each rank's processes, and one batch for each point in time.
 
         A rank that trains starts at step 0, so that what it recorded beforehand has a step too.
         """
         run = read_run(self._folder)
         yield from (_step_zero(rank.number, run.started) for rank in run.ranks if rank.steps)
-        yield from self._cumulative(_only_rank, sys.maxsize)
+        yield from self._cumulative(_only_rank, sys.maxsize, lambda: list)
 
     def _cumulative(
-        self, owner: Callable[[Resource], Resource], max_points: int
+        self,
+        owner: Callable[[Resource], Resource],
+        max_points: int,
+        adapter: Callable[[], Callable[[to_sdk.Metrics], to_sdk.Metrics]],
     ) -> Iterator[sdk.MetricsData]:
-        totals = functools.cache(Totals)
+        totals = functools.cache(lambda resource: Totals(resource, adapter()))
         files = [self._read(p, to_sdk.readings) for p in signal_files(self._folder, "metrics")]
         for reading in heapq.merge(*files, key=lambda reading: reading.time):
             yield from totals(owner(reading.resource)).after(reading, max_points)
@@ -73,15 +77,6 @@ class Replay:
         while (decoded := next(lines.read(decode), None)) is not None:
             self.lines_read += 1
             yield from decoded
-
-
-def count_points(data: sdk.MetricsData) -> int:
-    return sum(
-        len(metric.data.data_points)
-        for resource in data.resource_metrics
-        for scope in resource.scope_metrics
-        for metric in scope.metrics
-    )
 
 
 def _step_zero(rank: int, time: float) -> sdk.MetricsData:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepscope import _names as names
+from stepscope._export.brief import WORKERS
 from stepscope._run import Rank, Run
 from stepscope._wording import duration, size
 from stepscope.advisor._rules import thresholds
@@ -27,7 +28,8 @@ def memory_growth(run: Run) -> Iterator[Finding]:
         f"The memory of {who} grows by {size(rates[process])} per step, and is not levelling off."
     )
     if len(rates) > 1:
-        evidence += f" {len(rates)} processes grow, by {size(sum(rates.values()))} per step in all."
+        many = "Several" if WORKERS in rates else len(rates)
+        evidence += f" {many} processes grow, by {size(sum(rates.values()))} per step in all."
     if names.MAIN_PROCESS not in rates:
         evidence += " The training process does not grow."
     severity: Severity = "warning"

@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from stepscope import _names as names
 from stepscope._run import Rank, Run
@@ -15,9 +17,18 @@ from stepscope.advisor._rules.steady import (
     speedup_from,
     steady_seconds,
     steady_total,
+    usual_seconds,
+    windows_after_warmup,
 )
 
 _ACCUMULATION = 4
+
+
+class _Range(NamedTuple):
+    """Of a phase's steady seconds in a step."""
+
+    least: float
+    most: float
 
 
 def straggler(run: Run) -> Iterator[Finding]:
@@ -28,26 +39,32 @@ def straggler(run: Run) -> Iterator[Finding]:
     # Where the waits were not measured, they are hidden in the backward pass.
     measured = any(rank.communication for rank in ranks)
     phases = [phase for phase in names.PHASES if measured or phase != names.BACKWARD]
-    own = {r.number: {p: steady_seconds(r, p) / r.steps for p in phases} for r in ranks}
-    slowest = max(ranks, key=lambda rank: sum(own[rank.number].values()))
-    others = [own[rank.number] for rank in ranks if rank is not slowest]
-    usual = {phase: statistics.median(other[phase] for other in others) for phase in phases}
-    late = sum(own[slowest.number].values()) - sum(usual.values())
+    brief = _brief(ranks)
+    own = {r.number: {p: _own(r, p, brief) for p in phases} for r in ranks}
+    of_all = _medians([*own.values()])
+    slowest = max(ranks, key=lambda rank: sum(_excess(own[rank.number], of_all).values()))
+    is_brief, others = slowest.number in brief, [rank for rank in ranks if rank is not slowest]
+    # Stack samples move time between the phases of a rank in detail, so like is held against like.
+    peers = [rank for rank in others if (rank.number in brief) == is_brief] or others
+    usual = _medians([own[rank.number] for rank in peers])
+    excess = _excess(own[slowest.number], usual)
+    late = sum(excess.values())
     if measured:  # it costs the job only as much as the others really wait
-        waits = [communication_seconds(r) / r.steps for r in ranks if r is not slowest]
+        waits = [communication_seconds(r) / r.steps for r in others]
         late = min(late, statistics.median(waits))
     share = late * slowest.steps / (steady_total(slowest) or 1)
     if share < thresholds.STRAGGLER_SHARE or late < thresholds.STRAGGLER_SECONDS_PER_STEP:
         return
-    phase = max(phases, key=lambda phase: own[slowest.number][phase] - usual[phase])
-    found = _blame_phase(slowest, phase)
+    phase = max(phases, key=excess.__getitem__)
+    spent, usually = own[slowest.number][phase].least, usual[phase].most
+    found = _blame_brief(slowest, phase) if is_brief else _blame_phase(slowest, phase)
     where = f"rank {slowest.number}" + (f" on {slowest.host}" if slowest.host else "")
     yield Finding(
         "straggler",
         severity_of(share),
         f"The other ranks wait for {where}",
-        f"In each step, {where} spends {duration(own[slowest.number][phase])} in {phase}, against "
-        f"{duration(usual[phase])} on the others. They wait for it for {share:.0%} of the time.",
+        f"In each step, {where} spends {duration(spent)} in {phase}, against "
+        f"{duration(usually)} on the others. They wait for it for {share:.0%} of the time.",
         f"Find what sets rank {slowest.number} apart in {phase}: code that only it runs, a heavier "
         "share of the data, or a slower or busier host.",
         seconds=late * slowest.steps,
@@ -91,6 +108,57 @@ def communication(run: Run) -> Iterator[Finding]:
 
 def _training(run: Run) -> list[Rank]:
     return [rank for rank in run.ranks if rank.steps >= thresholds.MIN_STEPS]
+
+
+def _brief(ranks: list[Rank]) -> set[int]:
+    """Those that exported only their main figures, beside others that exported all."""
+    brief = {rank.number for rank in ranks if not rank.durations.total}
+    return brief if len(brief) < len(ranks) else set()
+
+
+def _own(rank: Rank, phase: str, brief: set[int]) -> _Range:
+    """The worst step may have been a wait for other ranks, which is taken off already."""
+    if phase not in rank.phases:
+        return _Range(0.0, 0.0)
+    spike = _spike(rank, phase) if rank.number in brief else rank.spikes.get(phase, 0.0)
+    surely_own = max(spike - rank.communication.get(phase, 0.0), 0.0)
+    if brief:  # nothing may come off one rank's time that is not known of another's
+        rank, surely_own = replace(rank, collecting={}, probing=0.0), 0.0
+    ranks = (replace(rank, spikes={phase: seconds}) for seconds in (spike, surely_own))
+    return _Range(*(steady_seconds(each, phase) / rank.steps for each in ranks))
+
+
+def _medians(ranks: list[dict[str, _Range]]) -> dict[str, _Range]:
+    return {
+        phase: _Range(*map(statistics.median, zip(*(rank[phase] for rank in ranks), strict=True)))
+        for phase in ranks[0]
+    }
+
+
+def _excess(own: dict[str, _Range], usual: dict[str, _Range]) -> dict[str, float]:
+    """Ranges that overlap do not differ."""
+    return {
+        phase: max(own[phase].least - other.most, 0.0) + min(own[phase].most - other.least, 0.0)
+        for phase, other in usual.items()
+    }
+
+
+def _spike(rank: Rank, phase: str) -> float:
+    """A brief rank may have had no room to export it, but its stalls and its history tell too."""
+    windows = windows_after_warmup(rank)
+    usual = usual_seconds(windows, phase) if windows else 0.0
+    return max(
+        rank.spikes.get(phase, 0.0),
+        *(stall.seconds for stall in rank.stalls if stall.phase == phase),
+        *(window.phases.get(phase, 0.0) - usual * window.steps for window in windows),
+        0.0,
+    )
+
+
+def _blame_brief(rank: Rank, phase: str) -> Blame:
+    """Most of its functions have no name, and one of those might outweigh any lesser share."""
+    found = blame(function for function in rank.functions if function.phase == phase)
+    return found if found.share > 1 / 2 else Blame()
 
 
 def _blame_phase(rank: Rank, phase: str) -> Blame:
