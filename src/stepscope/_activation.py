@@ -64,12 +64,4 @@ def _load(point: EntryPoint) -> Any:
     except (ImportError, AttributeError) as error:
         warn_once(point.name, f"the instrumentor {point.name} cannot be loaded: {error}")
         return None
-    except ValueError as error:
-        if "Propagator" not in str(error):
-            raise
-        warn_once(
-            "propagators",
-            f"OpenTelemetry refuses OTEL_PROPAGATORS, so no framework is measured: {error}",
-        )
-        return None
     return made

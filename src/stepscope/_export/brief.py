@@ -51,7 +51,7 @@ _ONLY = {
     names.OUTSIDE_TIME: {(names.PART, names.STARTUP)},
     names.FINDING_SEVERITY: {(names.FINDING, "input_bound"), (names.FINDING, "memory_growth")},
 }
-_NOTABLE_SPIKE_SHARE = 0.05  # of the loop's time
+_NOTABLE_SPIKE_SHARE = 0.1  # of the loop's time
 _NOTABLE_SPIKE_SECONDS = 0.1
 _OURS = {definition.name: definition for definition in names.METRICS}
 

@@ -9,6 +9,13 @@ import socket
 import threading
 from typing import Any
 
+from stepscope._runtime import lenient_import
+
+try:
+    import opentelemetry.sdk.trace  # noqa: F401
+except ValueError:
+    lenient_import.import_tracing()
+
 from stepscope._export import sender
 
 _LAST_SECONDS = 3.0  # for what is under way when the job ends

@@ -5,6 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stepscope._runtime import lenient_import
+
+try:
+    import opentelemetry.sdk.trace  # noqa: F401
+except ValueError:
+    lenient_import.import_tracing()
+
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource

@@ -48,11 +48,11 @@ class Replay:
             yield batch
 
     def metrics(self) -> Iterator[sdk.MetricsData]:
-        """What each process would have exported, under its own resource and in time order."""
+        """What each process would have exported, under its resource and in time order."""
         return self._cumulative(lambda resource: resource, _POINTS_PER_BATCH, AsLive)
 
     def metrics_by_rank(self) -> Iterator[sdk.MetricsData]:
-        """All that is stored, as totals over each rank's processes, and one batch for each point in time.
+        """Every total, summed over each rank's processes, and one batch for each point in time.
 
         A rank that trains starts at step 0, so that what it recorded beforehand has a step too.
         """

@@ -9,6 +9,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import wrapt
+
+from stepscope._runtime import lenient_import
+
+try:
+    import opentelemetry.propagate  # noqa: F401
+except ValueError as error:
+    lenient_import.import_propagators(error)
+
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 from stepscope._imports import isolated
