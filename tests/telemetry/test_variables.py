@@ -162,6 +162,11 @@ def test_each_cause_is_said_once_and_what_it_lost_is_counted(
     assert main(["export", "--to", "otlp"]) == 1
 
 
+def test_a_file_that_holds_no_certificate_is_named(start, caplog):
+    start(**{f"{OTLP}CERTIFICATE": os.__file__})
+    assert [f"{OTLP}CERTIFICATE=" in message for message in caplog.messages] == [True]
+
+
 def test_a_redirect_is_a_loss(start, receiver, caplog):
     receiver.status = 302
     process = start(OTEL_METRICS_EXPORTER="NONE")

@@ -43,7 +43,7 @@ def make_exporter(target: Target, watch: Watch) -> Any:
 
 
 def _from_files(target: Target) -> Any:
-    """gRPC aborts at a key without its certificate, and one file may hold both."""
+    """As over HTTP, a key alone is not used, and the certificate's file may hold both."""
     key = target.client_certificate and (target.client_key or target.client_certificate)
     paths = (target.certificate, key, target.client_certificate)
     return grpc.ssl_channel_credentials(*(Path(p).read_bytes() if p else None for p in paths))

@@ -100,8 +100,11 @@ def _truth(text: str) -> bool:
 
 
 def _file(text: str) -> str:
-    if os.path.isdir(text) or not os.access(text, os.R_OK):
+    if not (os.path.isfile(text) and os.access(text, os.R_OK)):
         raise ValueError(text)
+    with open(text, "rb") as file:
+        if b"-----BEGIN " not in file.read():
+            raise ValueError(text)
     return os.path.abspath(text)  # the job may change its folder
 
 
@@ -122,7 +125,7 @@ _SWITCH = "1 or 0"
 _COUNT = "a whole number from 1"
 _POSITIVE = "a number above 0"
 _TRUTH = "true or false"
-_FILE = "a file that can be read"
+_FILE = "a PEM file that can be read"
 _FOR_EVER = 1e6  # seconds; a much longer wait overflows
 
 DIR = Setting("STEPSCOPE_DIR", str, "", "a folder")

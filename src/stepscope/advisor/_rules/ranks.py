@@ -112,7 +112,7 @@ def _training(run: Run) -> list[Rank]:
 
 def _brief(ranks: list[Rank]) -> set[int]:
     """Those that exported only their main figures, beside others that exported all."""
-    brief = {rank.number for rank in ranks if not rank.durations.total}
+    brief = {rank.number for rank in ranks if not (rank.durations.total or rank.cpu.cores)}
     return brief if len(brief) < len(ranks) else set()
 
 
