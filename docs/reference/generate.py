@@ -39,8 +39,8 @@ children have too; `{names.ENDED_BY}`, `{names.LEFT_OUT}` | The process |
 | `{names.STARTUP}` | `{names.RUN_SPAN}` | | Until the first step |
 | `{names.EPOCH_SPAN}` | `{names.RUN_SPAN}` | `{names.EPOCH}`, counted in the process; \
 `{names.STEP_COUNT}`, `{names.LOADER}` | The steps of one pass over a loader |
-| `{names.EVALUATION}`, `{names.CHECKPOINT}` | `{names.RUN_SPAN}` | `{names.STEP}`, the last before \
-it | That phase's time between two steps |
+| `{names.EVALUATION}`, `{names.CHECKPOINT}` | `{names.RUN_SPAN}` | \
+`{names.STEP}`, the last before it | That phase's time between two steps |
 | `{names.STALL_SPAN}` | `{names.RUN_SPAN}` | `{names.STEP}`, `{names.PHASE}`, \
 `{names.FUNCTION}`, `{names.STACKS}` | From the loop's last progress until the stall was noticed |
 | `{names.RECOVERED_SPAN}` | `{names.RUN_SPAN}` | The same, without the stacks | \

@@ -282,7 +282,7 @@ class Rank:
 
     @property
     def is_detailed(self) -> bool:
-        return any(part.durations.total for part in (self, *self.loops))
+        return bool(self.cpu.cores) or any(part.durations.total for part in (self, *self.loops))
 
     @property
     def wall_seconds(self) -> float:
@@ -392,6 +392,12 @@ class Run:
             return middle
         detailed, usual = (r for r in training if r.is_detailed), middle.own_seconds_per_step
         return min(detailed, key=lambda r: abs(r.own_seconds_per_step - usual), default=middle)
+
+    @functools.cached_property
+    def brief_ranks(self) -> frozenset[int]:
+        """Those that exported only their main figures, beside others that exported all."""
+        brief = (rank.number for rank in self.ranks if rank.steps and not rank.is_detailed)
+        return frozenset(brief if self.typical.is_detailed else ())
 
     @property
     def ranks_per_host(self) -> int:

@@ -61,12 +61,12 @@ def test_the_root_covers_the_process_and_its_children_say_what_it_did():
     assert [(e["stepscope.epoch"], e["stepscope.step.count"]) for e in epochs] == [(1, 30), (2, 30)]
 
 
-def test_a_pass_that_is_opened_early_begins_after_the_evaluation():
+def test_a_pass_that_is_opened_early_begins_after_the_checkpoint():
     traced = Traced()
-    traced.play("I" + ("DFBU" * 30 + "SI" + "idfdfs") * 2 + "$")
+    traced.play("I" + "DFBU" * 30 + "SIC" + "DFBU" * 30 + "SIC$")
     spans = traced.outline(traced.finish())
-    assert [name for name, _, _ in spans] == ["startup", *["epoch", "evaluation"] * 2, "ending"]
-    assert spans[3] == ("epoch", 136, 120)
+    assert [name for name, _, _ in spans] == ["startup", *["epoch", "checkpoint"] * 2, "ending"]
+    assert spans[3] == ("epoch", 131, 120)
 
 
 def test_steps_and_the_run_lead_to_each_other():

@@ -11,10 +11,7 @@ from rich.progress import Progress
 
 from stepscope._runtime import lenient_import
 
-try:
-    import opentelemetry.sdk.trace  # noqa: F401
-except ValueError:
-    lenient_import.import_tracing()
+lenient_import.import_tracing()
 
 from stepscope._cli import terminal
 from stepscope._export.batches import count_items

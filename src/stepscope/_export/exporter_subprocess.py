@@ -11,10 +11,7 @@ from typing import Any
 
 from stepscope._runtime import lenient_import
 
-try:
-    import opentelemetry.sdk.trace  # noqa: F401
-except ValueError:
-    lenient_import.import_tracing()
+lenient_import.import_tracing()
 
 from stepscope._export import sender
 

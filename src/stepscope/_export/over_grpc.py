@@ -1,6 +1,7 @@
 """The official exporters for gRPC, with their requests watched."""
 
 import functools
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,13 @@ def make_exporter(target: Target, watch: Watch) -> Any:
         "retryable_error_codes": [grpc.StatusCode[code.upper()] for code in target.retry_codes],
     }
     exporter = exporter_class(**options)
-    exporter.shutdown()
     # Only the base class's constructor takes a stub, and only a stub sees the replies.
-    stub = functools.partial(_Stub, stub_class, target, watch)
-    OTLPExporterMixin.__init__(exporter, stub, results, **options)  # type: ignore[type-var]
+    if {"stub", "result", *options} <= set(
+        inspect.signature(OTLPExporterMixin.__init__).parameters
+    ):
+        exporter.shutdown()
+        stub = functools.partial(_Stub, stub_class, target, watch)
+        OTLPExporterMixin.__init__(exporter, stub=stub, result=results, **options)  # type: ignore[type-var]
     return exporter
 
 

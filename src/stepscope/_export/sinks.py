@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepscope._runtime import lenient_import
 
-try:
-    import opentelemetry.sdk.trace  # noqa: F401
-except ValueError:
-    lenient_import.import_tracing()
+lenient_import.import_tracing()
 
 from opentelemetry import trace
 from opentelemetry.context import Context

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepscope import _names as names
+from stepscope._export.brief import CATALOG_PREFIXES
 from stepscope._reports import attempts
 from stepscope._run import Histogram, Loader, Loop, Rank, Run, UserMetric
 from stepscope._wording import count, duration, figure
@@ -20,12 +21,7 @@ _HEALTHY = (
 )
 _UNKNOWN = "unknown", "Nothing to fix in what could be read, but not all could be; see the notes"
 _CLEAR = "clear", "Nothing to fix in the steps that it made"
-_CATALOG_PREFIXES = (
-    "stepscope.",
-    *(f"tensorflow.data.{name}" for name in ("iterator_", "getnext_", "elements", "bytes_fetched")),
-    *(f"tensorflow.data.bytes_{name}" for name in ("produced", "consumed")),
-    *(f"tensorflow.core.{name}" for name in ("graph_", "xla_")),
-)
+_NOT_THE_USERS = ("stepscope.", *CATALOG_PREFIXES)
 _NOTABLE_COLLECTING = 0.03
 _MAGNITUDES = (("B", 1e9), ("M", 1e6), ("k", 1e3))
 
@@ -198,7 +194,7 @@ def tune_command(findings: list[Finding], job: Sequence[str] = ()) -> list[str]:
 
 def users_metrics(run: Run) -> list[UserMetric]:
     """Without the parts of the runtime catalog that the instrumentors fill."""
-    return [metric for metric in run.metrics if not metric.name.startswith(_CATALOG_PREFIXES)]
+    return [metric for metric in run.metrics if not metric.name.startswith(_NOT_THE_USERS)]
 
 
 def some_of_each(metrics: list[UserMetric], limit: int) -> list[UserMetric]:
@@ -225,4 +221,7 @@ def metric_value(metric: UserMetric) -> str:
 
 def notes(run: Run) -> list[str]:
     dropped = [f"{d.count:,.0f} {d.item} ({d.source})" for d in run.dropped if d.count]
-    return [*run.notes, *([f"Dropped: {', '.join(dropped)}."] if dropped else [])]
+    found = [*run.notes, *([f"Dropped: {', '.join(dropped)}."] if dropped else [])]
+    if run.brief_ranks and (run.scopes or run.operators):
+        found.append(f"Scopes and operators leave out {count(len(run.brief_ranks), 'later rank')}.")
+    return found

@@ -12,10 +12,7 @@ import wrapt
 
 from stepscope._runtime import lenient_import
 
-try:
-    import opentelemetry.propagate  # noqa: F401
-except ValueError as error:
-    lenient_import.import_propagators(error)
+lenient_import.import_propagators()
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 

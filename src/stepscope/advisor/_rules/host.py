@@ -126,6 +126,8 @@ def strangers_share(run: Run) -> float:
     workers = [loader for rank in on_host for loader in rank.loaders if loader.workers]
     job = sum(rank.cpu.process for rank in on_host)
     job += sum(loader.work.on_core + loader.starting.on_core for loader in workers)
+    # Ranks that export no CPU time are taken to use as much as the others.
+    job *= len(on_host) / (sum(rank.number not in run.brief_ranks for rank in on_host) or 1)
     busy = run.typical.cpu.host_busy
     return max(1 - job / busy, 0.0) if busy else 0.0
 

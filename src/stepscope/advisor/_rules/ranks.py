@@ -39,7 +39,7 @@ def straggler(run: Run) -> Iterator[Finding]:
     # Where the waits were not measured, they are hidden in the backward pass.
     measured = any(rank.communication for rank in ranks)
     phases = [phase for phase in names.PHASES if measured or phase != names.BACKWARD]
-    brief = _brief(ranks)
+    brief = run.brief_ranks
     own = {r.number: {p: _own(r, p, brief) for p in phases} for r in ranks}
     of_all = _medians([*own.values()])
     slowest = max(ranks, key=lambda rank: sum(_excess(own[rank.number], of_all).values()))
@@ -110,13 +110,7 @@ def _training(run: Run) -> list[Rank]:
     return [rank for rank in run.ranks if rank.steps >= thresholds.MIN_STEPS]
 
 
-def _brief(ranks: list[Rank]) -> set[int]:
-    """Those that exported only their main figures, beside others that exported all."""
-    brief = {rank.number for rank in ranks if not (rank.durations.total or rank.cpu.cores)}
-    return brief if len(brief) < len(ranks) else set()
-
-
-def _own(rank: Rank, phase: str, brief: set[int]) -> _Range:
+def _own(rank: Rank, phase: str, brief: frozenset[int]) -> _Range:
     """The worst step may have been a wait for other ranks, which is taken off already."""
     if phase not in rank.phases:
         return _Range(0.0, 0.0)
