@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import json
+import math
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,18 +11,26 @@ from urllib.parse import parse_qsl, urlsplit
 
 _TEXT = r'"(?:[^"\\]|\\.)*"'
 _MATCHER = re.compile(rf"(\w+|{_TEXT})(=~|!=|=)({_TEXT}),?")
-_QUERY = re.compile(rf"([\w(]*)\{{((?:{_MATCHER.pattern})+)\}}\[(?P<range>\d+)ms\]\)*( > 0)?")
+_SAMPLES = re.compile(
+    rf"\{{((?:{_MATCHER.pattern})+)\}}\[(?P<range>\d+)ms\](?: offset (?P<offset>\d+)ms)?"
+)
+_SUBQUERY = re.compile(r"(.*)\[(\d+)ms:(\d+)ms\]", re.DOTALL)
 _TESTS = {"=": str.__eq__, "!=": str.__ne__, "=~": lambda text, to: re.fullmatch(to, text)}
 
 
 class FakeStore(ThreadingHTTPServer):
-    """Set `reply` to a status and a body to send instead, or `hang` to send nothing."""
+    """Set `reply` to a status and a body to send instead, or `hang` to send nothing.
+
+    `refuse` may give such a reply for a query, and `longest` limits its range, in milliseconds.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.series, self.requests, self.sizes = [], [], []
         self.reply, self.hang, self.extra, self.knows_dots = None, False, {}, True
+        self.refuse, self.longest, self.retry_after = lambda _: None, math.inf, "0"
+        self.native_rows = []
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -31,46 +40,62 @@ class FakeStore(ThreadingHTTPServer):
         self.server_close()
 
     def answer(self, asked):
-        query = _QUERY.fullmatch(asked["query"])
-        matchers = _MATCHER.findall(query[2])
+        query, now = asked["query"], round(float(asked["time"]) * 1000)
+        times, length = [now], 0
+        if subquery := _SUBQUERY.fullmatch(query):
+            query, length, step = subquery[1], int(subquery[2]), int(subquery[3])
+            times = range(-((length - now) // step) * step, now + 1, step)
+        selector = _SAMPLES.search(query)
+        function, matchers = _SAMPLES.sub("X", query), _MATCHER.findall(selector[1])
+        width, offset = int(selector["range"]), int(selector["offset"] or 0)
+        if length + width > self.longest:
+            return 400, "the query time range exceeds the limit"
+        if refusal := self.refuse(query):
+            return refusal
         if not self.knows_dots and any(label.startswith('"') for label, _, _ in matchers):
             return 400, json.dumps({"status": "error", "error": "parse error"})
         chosen = self.series
         for label, test, value in matchers:
             label, value = label.strip('"'), json.loads(value)
             chosen = [s for s in chosen if _TESTS[test](s[0].get(label, ""), value)]
-        first, last, step = (
-            round(float(asked.get(key, asked.get("time"))) * 1000)
-            for key in ("start", "end", "step")
-        )
         rows = {}
         for labels, samples in chosen:
-            for at in range(first, last + 1, step):
+            for at in times:
                 low, high = (
-                    bisect.bisect_left(samples, (edge + 1,))
-                    for edge in (at - int(query["range"]), at)
+                    bisect.bisect_left(samples, (edge - offset + 1,)) for edge in (at - width, at)
                 )
-                for name, found in _evaluate(query[1], labels, samples[low:high], at):
+                for name, found in _evaluate(function, labels, samples[low:high], at):
                     rows.setdefault(json.dumps(name), {}).update(found)
         self.sizes.append(sum(map(len, rows.values())))
         result = [
             {"metric": json.loads(name), "values": [[t / 1000, str(row[t])] for t in sorted(row)]}
             for name, row in rows.items()
         ]
+        if "__name__" not in query:
+            result += self.native_rows
         return 200, json.dumps({"status": "success", "data": {"result": result}, **self.extra})
 
 
 def _evaluate(function, labels, samples, at):
     if not samples:
         return
-    if function == "resets(":
-        if any(b < a for (_, a), (_, b) in itertools.pairwise(samples)):
-            yield {key: value for key, value in labels.items() if key != "__name__"}, {at: 1}
+    values = [value for _, value in samples]
+    nameless = {key: value for key, value in labels.items() if key != "__name__"}
+    if function == "resets(X) > 0":
+        if any(after < before for before, after in itertools.pairwise(values)):
+            yield nameless, {at: 1}
+    elif spread := re.fullmatch(r"max_over_time\(X\) - min_over_time\(X\) > (.*)", function):
+        if max(values) - min(values) > float(spread[1]):
+            yield nameless, {at: max(values) - min(values)}
+    elif by := re.fullmatch(r'count by \("?(.*?)"?\) \(count_over_time\(X\)\)', function):
+        yield {by[1]: labels[by[1]]}, {at: 1}
     else:
         yield {
-            "": (labels, samples),
-            "last_over_time(": (labels, {at: samples[-1][1]}),
-            "count(count_over_time(": ({}, {at: 1}),
+            "X": (labels, samples),
+            "last_over_time(X)": (labels, {at: values[-1]}),
+            "min_over_time(X)": (nameless, {at: min(values)}),
+            "max_over_time(X)": (nameless, {at: max(values)}),
+            "count(count_over_time(X))": ({}, {at: 1}),
         }[function]
 
 
@@ -84,6 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
         status, body = store.reply or store.answer(dict(parse_qsl(urlsplit(self.path).query)))
         self.send_response(status)
         self.send_header("Location", f"{store.url}/login")
+        self.send_header("Retry-After", store.retry_after)
         self.end_headers()
         self.wfile.write(body.encode())
 

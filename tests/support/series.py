@@ -44,6 +44,16 @@ def process(start, exports, every=10, *, run="resnet", rank=0, state="finished",
     return [(labels, samples) for labels, samples in made if samples]
 
 
+def with_gauges(made, started, **gauges):
+    """The process, with the start time that older recordings lack, and any other fixed gauges."""
+    labels, samples = next(each for each in made if each[0]["__name__"] == "stepscope_steps_total")
+    gauges["start_time_seconds"] = started
+    return made + [
+        ({**labels, "__name__": f"stepscope_{name}"}, [(time, value) for time, _ in samples])
+        for name, value in gauges.items()
+    ]
+
+
 def merged(*processes):
     """Series with the same labels are one series."""
     joined = {}

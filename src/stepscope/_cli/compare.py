@@ -5,9 +5,8 @@ import math
 import click
 
 from stepscope._cli import terminal
+from stepscope._cli.sources import Source, with_source
 from stepscope._errors import InputError
-from stepscope._readers.files import find_run
-from stepscope._readers.store import read_run
 from stepscope._reports.comparison import render
 from stepscope.advisor._comparison import compare
 
@@ -20,14 +19,15 @@ from stepscope.advisor._comparison import compare
     metavar="PERCENT",
     help="Exit with 1 if the time per step has grown by more than this and than the noise.",
 )
-def command(old: str, new: str, fail_above: str | None) -> int:
+@with_source
+def command(old: str, new: str, fail_above: str | None, source: Source) -> int:
     """Show what changed between two runs, by phase and function.
 
     OLD and NEW are names or run folders.
     """
     limit = None if fail_above is None else _share(fail_above)
-    folders = [find_run(name) for name in (old, new)]
-    before, after = (read_run(folder, terminal.with_progress) for folder in folders)
+    readers = [source.reader(name) for name in (old, new)]
+    before, after = (read() for read in readers)
     partial = next((run for run in (before, after) if run.is_partial), None)
     if partial and limit is not None:
         raise InputError(f"--fail-above needs both runs whole. {' '.join(partial.notes)}")

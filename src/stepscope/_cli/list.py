@@ -1,50 +1,104 @@
 """`stepscope list`."""
 
+import math
 import time
-from pathlib import Path
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import click
 from rich.table import Table
 from rich.text import Text
 
-from stepscope._cli import terminal
+from stepscope._cli import say, terminal
+from stepscope._cli.sources import MetricsStore, Read, Source, with_source
 from stepscope._errors import InputError
-from stepscope._readers.files import store_root, stored_runs
-from stepscope._readers.store import read_run
+from stepscope._readers.files import store_root
 from stepscope._reports import summary
-from stepscope._wording import duration, printable
+from stepscope._wording import count, duration, figure, printable
 from stepscope.advisor._rules import advise
+from stepscope.advisor._rules.restarts import time_lost
 
-_COLUMNS = ("run", "started", "steps", "time", "ranks", "state", "verdict")
+_COLUMNS = (
+    *("run", "started", "steps", "time", "ranks"),
+    *("attempts", "goodput", "lost", "state", "verdict"),
+)
+_DAYS, _MAX_DAYS = 7, 390
+_LIMIT = 100
+_PARALLEL_READS = 4
+
+
+class _Row(NamedTuple):
+    cells: tuple[str, ...]
+    lost: float = -math.inf  # so that an unreadable run comes last
+    updated: float = 0.0
 
 
 @click.command("list")
-def command() -> None:
-    """List the stored runs, the latest last."""
-    folders = stored_runs(store_root())
-    if not folders:
+@with_source
+@click.option("--days", type=float, help=f"Look this far back there.  [default: {_DAYS}]")
+@click.option(
+    "--limit", type=click.IntRange(1), help=f"Read this many runs there.  [default: {_LIMIT}]"
+)
+def command(source: Source, days: float | None, limit: int | None) -> None:
+    """List the runs, by the time that they have lost."""
+    if isinstance(source, MetricsStore):
+        _list_fleet(source, _DAYS if days is None else days, limit or _LIMIT)
+    elif days is not None or limit:
+        raise click.UsageError("--days and --limit go with --prometheus")
+    elif runs := source.listing().runs:
+        _show(map(_row, runs))
+    else:
         click.echo(f"No runs in {printable(str(store_root()))}.")
-        return
+
+
+def _list_fleet(store: MetricsStore, days: float, limit: int) -> None:
+    if not 0 < days <= _MAX_DAYS:
+        raise InputError(f"--days takes a number above 0 and up to {_MAX_DAYS}, not {days:g}")
+    runs, warnings = store.listing(days)
+    period = "the last day" if days == 1 else f"the last {figure(days)} days"
+    if runs:
+        pool = ThreadPoolExecutor(_PARALLEL_READS)
+        try:
+            _show(pool.map(_row, runs[:limit]))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    else:
+        click.echo(f"No runs in {period}.")
+    for warning in warnings:
+        say(warning)
+    if len(runs) > limit:
+        say(f"only the latest {limit:,} of {count(len(runs), 'run')} were read; --limit reads more")
+    say(f"runs from before {period} are left out; --days looks further back")
+
+
+def _show(rows: Iterable[_Row]) -> None:
     table = Table(*_COLUMNS, box=None, pad_edge=False)
-    for folder in folders:
-        table.add_row(*(Text(printable(cell)) for cell in _row(folder)))
+    for row in sorted(rows, key=lambda row: (-row.lost, -row.updated)):
+        table.add_row(*(Text(printable(cell)) for cell in row.cells))
     console = terminal.console()
     console.width = 10_000  # a name is there to be copied, so it is never cut or folded
     console.print(table)
 
 
-def _row(folder: Path) -> tuple[str, ...]:
+def _row(listed: tuple[str, Read]) -> _Row:
+    name, read = listed
     try:
-        run = read_run(folder, terminal.with_progress)
+        run = read()
     except (InputError, OSError) as error:
-        return folder.name, "", "", "", "", "unreadable", str(error)
-    rank = run.typical
-    return (
+        return _Row((name, *[""] * (len(_COLUMNS) - 3), "unreadable", str(error)))
+    rank, findings = run.typical, advise(run)
+    lost = time_lost(findings)
+    cells = (
         run.name,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
         str(rank.steps),
         duration(rank.seconds),
         str(len(run.ranks)),
+        str(len(run.attempts) or "-"),
+        "-" if run.goodput is None else f"{run.goodput:.0%}",
+        duration(lost) if lost else "-",
         run.state,
-        summary.verdict(run, advise(run)),
+        summary.verdict(run, findings),
     )
+    return _Row(cells, lost, run.updated)

@@ -10,9 +10,9 @@ from rich.live import Live
 
 from stepscope import _names as names
 from stepscope._cli import terminal
+from stepscope._cli.sources import RunStore, Source, with_source
 from stepscope._readers import mindspore
-from stepscope._readers.files import find_run, is_run_folder
-from stepscope._readers.store import StoredRun
+from stepscope._readers.files import is_run_folder
 from stepscope._reports import data, text
 from stepscope._run import Run
 from stepscope.advisor._proposers.sentences import advice_for
@@ -26,32 +26,19 @@ _FOLLOW_SECONDS = 2.0
 @click.argument("name", metavar="[RUN]", required=False)
 @click.option("--format", "form", type=click.Choice(["text", "json", "html"]), default="text")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here.")
-@click.option("--prometheus", metavar="URL", help="Read the run from this PromQL store.")
-@click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send it there.")
+@with_source
 @click.option("--follow", is_flag=True, help="Keep refreshing until the job ends.")
-def command(
-    name: str | None,
-    form: str,
-    output: Path | None,
-    prometheus: str | None,
-    headers: tuple[str, ...],
-    follow: bool,
-) -> None:
+def command(name: str | None, form: str, output: Path | None, source: Source, follow: bool) -> None:
     """Report on a run; by default the latest.
 
     RUN is a name, a run's folder or a MindSpore profile folder.
     """
-    if headers and prometheus is None:
-        raise click.UsageError("--header goes with --prometheus")
     if follow and form == "html" and not output:
         raise click.UsageError("--follow with --format html needs -o FILE")
-    if name and prometheus is None and _is_mindspore(Path(name)):
+    if name and isinstance(source, RunStore) and _is_mindspore(Path(name)):
         _write(*_mindspore_report(Path(name)), form, output, all_in_full=True)
         return
-    if prometheus is None:
-        read = _store(name, with_traces=form == "html")
-    else:
-        read = _prometheus(name, prometheus, headers)
+    read = source.reader(name, with_traces=form == "html")
     run = read()
     if follow and form == "text" and not output and terminal.console().is_terminal:
         with Live(console=terminal.console(), auto_refresh=False) as screen:
@@ -62,27 +49,6 @@ def command(
         _follow(run, read, lambda now: _write(now, advise(now), form, output))
     else:
         _write(run, advise(run), form, output)
-
-
-def _store(name: str | None, with_traces: bool) -> Callable[[], Run]:
-    folder = find_run(name)
-    stored = StoredRun(folder)
-
-    def read() -> Run:
-        run = stored.read(terminal.with_progress)
-        if with_traces:
-            from stepscope._readers.traces import with_slowest_steps
-
-            return with_slowest_steps(run, folder)
-        return run
-
-    return read
-
-
-def _prometheus(name: str | None, url: str, headers: tuple[str, ...]) -> Callable[[], Run]:
-    from stepscope._readers.prometheus import read_run
-
-    return lambda: read_run(url, name, headers)
 
 
 def _is_mindspore(path: Path) -> bool:

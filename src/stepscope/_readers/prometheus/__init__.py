@@ -1,47 +1,89 @@
-"""Reads a run from Prometheus, VictoriaMetrics or another store that speaks PromQL."""
+"""Reads runs from Prometheus, VictoriaMetrics or another store that speaks PromQL."""
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from stepscope import _names as names
+from stepscope._readers.attempts import Process, build_attempts
 from stepscope._readers.builder import RunBuilder
 from stepscope._readers.prometheus._client import Client
 from stepscope._readers.prometheus._fetch import fetch
 from stepscope._readers.prometheus._points import Points
-from stepscope._readers.prometheus._search import find
-from stepscope._run import SILENT, Rank, Run
+from stepscope._readers.prometheus._queries import Queries
+from stepscope._readers.prometheus._search import LONGEST_PAUSE_DAYS, Found, find, recent_names
+from stepscope._run import KILLED, SILENT, Rank, Run
 from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
 _MIN_READINGS = 8
 
 
+def run_names(url: str, days: float, headers: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """Of the runs that were heard from in the last days, the latest first; and any warnings."""
+    client = Client(url, headers)
+    return recent_names(Queries(client), days), [*_warnings(client)]
+
+
 def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
     """With no name, the run that was heard from last."""
     client = Client(url, headers)
-    found = find(client, name and exportable(name))
+    queries = Queries(client)
+    found = find(queries, name and exportable(name))
     builder = RunBuilder(found.name)
     points = Points(builder)
-    for series in fetch(client, found):
+    for series in fetch(queries, found):
         points.add(series)
     points.finish()
-    run = builder.build()
-    ranks = tuple(_notice_silence(rank, points.last_heard[rank.number]) for rank in run.ranks)
-    notes = [*run.notes, *(f"The store warns: {warning}" for warning in client.warnings)]
-    if any(rank.state == SILENT for rank in ranks):
-        notes.append(
+    _notice_silence(points.processes)
+    run = builder.build(points.processes)
+    ranks = tuple(_with_state(rank, points.processes) for rank in run.ranks)
+    run = dataclasses.replace(run, ranks=ranks, is_partial=bool(client.warnings))
+    return dataclasses.replace(run, notes=(*run.notes, *_notes(run, found, client)))
+
+
+def _notice_silence(processes: list[Process]) -> None:
+    """One that the next attempt has replaced was killed. Of any other, a store cannot tell."""
+    attempts = build_attempts(processes)
+    for process in processes:
+        if process.state != names.RUNNING:
+            continue
+        if attempts[1:] and process.trains and process.started < attempts[-1].started:
+            process.state = KILLED
+        elif time.time() - process.last_heard > _SILENT_AFTER_SECONDS:
+            process.state = SILENT
+
+
+def _with_state(rank: Rank, processes: list[Process]) -> Rank:
+    """That of the latest process to train: a helper's ending says nothing of the job's."""
+    own = [process for process in processes if process.rank == rank.number]
+    latest = max(own, key=lambda process: (process.trains, process.last_heard), default=None)
+    return dataclasses.replace(rank, state=latest.state) if latest else rank
+
+
+def _warnings(client: Client) -> Iterator[str]:
+    return (f"The store warns: {warning}" for warning in client.warnings)
+
+
+def _notes(run: Run, found: Found, client: Client) -> Iterator[str]:
+    yield from _warnings(client)
+    if found.has_namesake:
+        yield (
+            f"An earlier job had this name, more than {LONGEST_PAUSE_DAYS} days before. "
+            "It is left out."
+        )
+    if client.native_histograms:
+        yield (
+            "The store has these as native histograms, which are left out: "
+            f"{', '.join(sorted(client.native_histograms))}."
+        )
+    if any(rank.state == SILENT for rank in run.ranks):
+        yield (
             "The job went silent without saying how it ended: it was killed, lost its way to the "
             "store, or ended between two scrapes. Its last seconds are missing."
         )
     if 0 < sum(bool(window.steps) for window in run.typical.windows) < _MIN_READINGS:
-        notes.append(
+        yield (
             "The store has too few readings of this run to show growing memory or a change "
             "midway. A shorter export or scrape interval gives more."
         )
-    return dataclasses.replace(run, ranks=ranks, notes=tuple(notes))
-
-
-def _notice_silence(rank: Rank, last_heard: float) -> Rank:
-    gone = rank.state == names.RUNNING and time.time() - last_heard > _SILENT_AFTER_SECONDS
-    return dataclasses.replace(rank, state=SILENT) if gone else rank

@@ -5,6 +5,7 @@ import http.client
 import json
 import math
 import re
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
@@ -12,11 +13,16 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from stepscope._errors import InputError
+from stepscope._readers.prometheus._spelling import NAME
 
 TIMEOUT_SECONDS = 60.0
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:[ \t]*([ -~\t]*)", re.ASCII)
 _MAX_QUOTED = 200
+_PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0)  # seconds, before each new try
+_LONGEST_PAUSE = 30.0
+_TOO_LONG = re.compile(r"range|length|too long", re.IGNORECASE)
+_NO_TENANT = re.compile(r"org.?id|tenant", re.IGNORECASE)
 # VictoriaMetrics would move our times to suit its cache, and hide the last 30 s. Others ignore it.
 _EXACT = (("nocache", "1"), ("latency_offset", "1ms"))
 
@@ -30,6 +36,14 @@ class RefusedQueryError(InputError):
     """The store was reached, but does not take this query."""
 
 
+class TooLongError(InputError):
+    """It does not take a query over so much time."""
+
+
+class _BusyError(InputError):
+    pause = 0.0  # the seconds that the store asks for
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """A redirect would carry the credentials to wherever it points."""
 
@@ -40,6 +54,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Client:
     def __init__(self, url: str, headers: Sequence[str]) -> None:
         self.warnings: dict[str, None] = {}
+        self.native_histograms: set[str] = set()  # their names; they are left out
         try:
             parts = urlsplit(url.strip())
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -63,20 +78,16 @@ class Client:
         values = [*self._headers.values(), *dict(self._parameters).values()]
         self._secrets = [password, *(value.rpartition(" ")[2] for value in values)]
 
-    def at(self, query: str, time: int) -> list[Series]:
-        return self._ask("query", query=query, time=_seconds(time))
-
-    def every(self, step: int, query: str, first: int, last: int) -> list[Series]:
-        times = {"start": _seconds(first), "end": _seconds(last), "step": _seconds(step)}
-        return self._ask("query_range", query=query, **times)
-
-    def _ask(self, endpoint: str, **parameters: str) -> list[Series]:
-        body = self._get(endpoint, [*self._parameters, *parameters.items(), *_EXACT])
+    def at(self, query: str, when: int) -> list[Series]:
+        asked = [*self._parameters, ("query", query), ("time", f"{when / 1000:.3f}"), *_EXACT]
+        body = self._get_patiently(f"{self.address}/api/v1/query?{urlencode(asked)}")
         try:
             reply = json.loads(body)
             if reply["status"] != "success":
                 raise InputError(f"{self.address} reports an error: {self._quote(body)}")
-            found = [_series(row) for row in reply["data"]["result"]]
+            rows = reply["data"]["result"]
+            found = [_series(row) for row in rows if not _is_native_histogram(row)]
+            native = [row["metric"].get(NAME, "") for row in rows if _is_native_histogram(row)]
             warnings = [*(reply.get("warnings") or ())]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
@@ -85,10 +96,20 @@ class Client:
         if reply.get("isPartial"):
             warnings.append("a part of it did not answer")
         self.warnings.update(dict.fromkeys(self._redact(str(warning)) for warning in warnings))
+        self.native_histograms.update(map(str, native))
         return [series for series in found if series.samples]
 
-    def _get(self, endpoint: str, parameters: list[tuple[str, str]]) -> bytes:
-        url = f"{self.address}/api/v1/{endpoint}?{urlencode(parameters)}"
+    def _get_patiently(self, url: str) -> bytes:
+        for pause in _PAUSES:
+            try:
+                return self._get(url)
+            except _BusyError as error:
+                if error.pause > _LONGEST_PAUSE:
+                    raise
+                time.sleep(max(pause, error.pause))
+        return self._get(url)
+
+    def _get(self, url: str) -> bytes:
         opener = urllib.request.build_opener(_NoRedirects)
         try:
             try:
@@ -97,7 +118,7 @@ class Client:
                     return bytes(reply.read())
             except urllib.error.HTTPError as error:
                 with error:
-                    raise self._refusal(error.code, error.read(65_536)) from None
+                    raise self._refusal(error) from None
         except (http.client.InvalidURL, UnicodeError):  # their texts hold the whole URL
             raise InputError(f"{self.address!r} has a character that a URL cannot have") from None
         except (OSError, http.client.HTTPException) as error:
@@ -108,18 +129,35 @@ class Client:
                 message = f"cannot reach {self.address}: {self._redact(str(cause))}"
             raise InputError(message) from None
 
-    def _refusal(self, status: int, body: bytes) -> InputError:
+    def _refusal(self, reply: urllib.error.HTTPError) -> InputError:
+        status, body = reply.code, reply.read(65_536)
+        reason = self._quote(body)
+
+        def saying(problem: str, hint: str) -> str:
+            return f"{self.address} {problem} (HTTP {status}): {hint}"
+
         if status in (401, 403):
             problem = "refuses the credentials" if self._headers else "wants credentials"
             hint = "give them with --header 'Authorization: Bearer TOKEN', or in the URL"
-        elif status == 404:
-            problem, hint = "has no PromQL API", "give the address that comes before /api/v1/query"
-        elif 300 <= status < 400:
-            problem, hint = "redirects elsewhere", "give the final address, or the login it wants"
-        else:
-            problem, hint = "failed to answer a query", self._quote(body)
-        kind = RefusedQueryError if status in (400, 422) else InputError
-        return kind(f"{self.address} {problem} (HTTP {status}): {hint}")
+            if _NO_TENANT.search(reason):
+                problem = "wants a valid tenant"
+                hint = "name it with --header, such as 'X-Scope-OrgID: TENANT'"
+            return InputError(saying(problem, f"{reason}; {hint}" if body.strip() else hint))
+        if status == 404:
+            hint = "give the address that comes before /api/v1/query"
+            return InputError(saying("has no PromQL API", hint))
+        if 300 <= status < 400:
+            hint = "give the final address, or the login it wants"
+            return InputError(saying("redirects elsewhere", hint))
+        if status == 429:
+            busy = _BusyError(saying("is too busy", reason))
+            pause = reply.headers.get("Retry-After", "")
+            busy.pause = float(pause) if pause.isdecimal() else 0.0
+            return busy
+        message = saying("failed to answer a query", reason)
+        if status in (400, 422):
+            return (TooLongError if _TOO_LONG.search(reason) else RefusedQueryError)(message)
+        return InputError(message)
 
     def _quote(self, body: bytes) -> str:
         try:
@@ -141,13 +179,13 @@ def _header(text: str) -> tuple[str, str]:
     return match[1].capitalize(), match[2]
 
 
-def _seconds(milliseconds: int) -> str:
-    return f"{milliseconds / 1000:.3f}"
+def _is_native_histogram(row: Any) -> bool:
+    """VictoriaMetrics gives one as buckets with a `vmrange`."""
+    return "histogram" in row or "histograms" in row or "vmrange" in row["metric"]
 
 
 def _series(row: Any) -> Series:
-    """A native histogram has neither `value` nor `values`, and so comes out empty."""
     pairs = [row["value"]] if "value" in row else row.get("values", ())
-    samples = [(round(float(time) * 1000), float(value)) for time, value in pairs]
+    samples = [(round(float(when) * 1000), float(value)) for when, value in pairs]
     labels = {str(key): str(value) for key, value in row["metric"].items()}
     return Series(labels, [sample for sample in samples if math.isfinite(sample[1])])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepscope import _names as names
+from stepscope._readers.attempts import OF_A_PROCESS, Process
 from stepscope._readers.builder import RunBuilder
 from stepscope._readers.prometheus._client import Series
 from stepscope._readers.prometheus._spelling import (
@@ -20,6 +21,7 @@ from stepscope._readers.prometheus._spelling import (
     TOTAL,
     definition_of,
     plain,
+    process_of,
 )
 from stepscope._readers.totals import Labels
 from stepscope._run import Histogram
@@ -36,23 +38,26 @@ class _Recorded(NamedTuple):
     labels: Labels
     is_counter: bool
     samples: list[tuple[float, float]]
+    process: Process | None
 
 
 class Points:
     def __init__(self, builder: RunBuilder) -> None:
-        self.last_heard: dict[int, float] = defaultdict(float)  # by rank
+        self.processes: list[Process] = []
         self._builder = builder
         self._gauges: list[_Recorded] = []
         for definition in KNOWN:
             builder.set_unit(definition.name, definition.unit)
 
     def add(self, found: list[Series]) -> None:
+        """Whole processes, of which no two have the same labels."""
         found = [
             Series({plain(key): value for key, value in labels.items()}, samples)
             for labels, samples in found
             if not _MADE_BY_THE_STORE.fullmatch(labels.get(NAME, ""))
         ]
         processes = _Processes(found)
+        self.processes += processes.all()
         histograms = _histograms(found)
         for series in found:
             name, key = series.labels.get(NAME, ""), _key(series)
@@ -60,7 +65,7 @@ class Points:
             if (base, key) not in histograms or not name.endswith((BUCKET, SUM, COUNT)):
                 self._add_number(processes.restore(name, series))
             elif name.endswith(SUM):
-                rank, name, labels, _, samples = processes.restore(base, series)
+                rank, name, labels, _, samples, _ = processes.restore(base, series)
                 time, total = samples[-1]
                 added = _histogram(histograms[base, key], total)
                 self._builder.add_histogram(rank, time, name, labels, added)
@@ -70,42 +75,47 @@ class Points:
         self._gauges.sort(
             key=lambda gauge: (gauge.samples[0][0], (names.TEXT, names.RUNNING) not in gauge.labels)
         )
-        for rank, name, labels, _, samples in self._gauges:
+        for rank, name, labels, _, samples, process in self._gauges:
             if name == names.PROCESS_MEMORY.name:  # as stored: only when it changes
                 samples = [next(same) for _, same in itertools.groupby(samples, lambda s: s[1])]
-            elif name == names.STATE.name:
-                self.last_heard[rank] = max(self.last_heard[rank], samples[-1][0])
             for time, value in samples:
                 self._builder.set_gauge(rank, time, name, labels, value)
+                if process and name in OF_A_PROCESS:
+                    process.hear(rank, time, name, labels, value)
 
     def _add_number(self, recorded: _Recorded) -> None:
-        rank, name, labels, is_counter, samples = recorded
+        rank, name, labels, is_counter, samples, process = recorded
         if not is_counter:
             self._gauges.append(recorded)
             return
         before = None
         for time, total in samples:
             if total != before:
-                added = total - before if before and total > before else total
-                self._builder.add_delta(rank, time, name, labels, added)
+                self._builder.add_delta(rank, time, name, labels, total - (before or 0))
             before = total
+        if process and name in OF_A_PROCESS:
+            process.hear(rank, samples[-1][0], name, labels, samples[-1][1])
 
 
 class _Processes:
-    """The labels of a process's state, but for the text, are those that all its series share."""
+    """Each is known by its state, which alone has the true times of its first and last exports."""
 
     def __init__(self, found: list[Series]) -> None:
-        self._ends: dict[str, dict[Labels, int]] = defaultdict(dict)  # by rank
+        self._by_rank: dict[str, dict[Labels, Process]] = defaultdict(dict)
         for labels, samples in found:
             if definition_of(labels.get(NAME, "")) is names.STATE:
-                shared = tuple(p for p in labels.items() if p[0] not in (NAME, names.TEXT))
-                ends = self._ends[labels[_RANK]]
-                ends[shared] = max(ends.get(shared, 0), samples[-1][0])
+                shared, rank = tuple(sorted(process_of(labels).items())), labels[_RANK]
+                process = self._by_rank[rank].setdefault(shared, Process(int(rank)))
+                process.last_heard = max(process.last_heard, samples[-1][0] / 1000)
+
+    def all(self) -> list[Process]:
+        return [process for of_rank in self._by_rank.values() for process in of_rank.values()]
 
     def restore(self, name: str, series: Series) -> _Recorded:
         labels = series.labels
-        shared, end = self._process_of(labels)
-        samples = [(min(time, end) / 1000, _whole(value)) for time, value in series.samples]
+        shared, process = self._owner(labels)
+        end = process.last_heard if process else math.inf
+        samples = [(min(time / 1000, end), _whole(value)) for time, value in series.samples]
         if definition := definition_of(name):
             texts = (names.TEXT,) if definition.kind == "text" else ()
             loop = (names.LOOP,) if definition in names.PER_LOOP else ()
@@ -116,13 +126,13 @@ class _Processes:
             left_out = {NAME, plain(names.RUN), _RANK, *dict(shared)}
             own = tuple(pair for pair in sorted(labels.items()) if pair[0] not in left_out)
             is_counter = name.endswith(TOTAL)
-        return _Recorded(int(labels[_RANK]), name, own, is_counter, samples)
+        return _Recorded(int(labels[_RANK]), name, own, is_counter, samples, process)
 
-    def _process_of(self, labels: dict[str, str]) -> tuple[Labels, float]:
-        for shared, end in self._ends[labels[_RANK]].items():
+    def _owner(self, labels: dict[str, str]) -> tuple[Labels, Process | None]:
+        for shared, process in self._by_rank[labels[_RANK]].items():
             if all(labels.get(key) == value for key, value in shared):
-                return shared, end
-        return (), math.inf
+                return shared, process
+        return (), None
 
 
 def _key(series: Series) -> frozenset[tuple[str, str]]:

@@ -1,19 +1,22 @@
-"""Finds a run, and when it began and ended, by the state that each of its processes exports."""
+"""Finds runs, and when one began and ended, by the state that each process exports."""
 
 import contextlib
+import itertools
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from stepscope import _names as names
 from stepscope._errors import InputError
-from stepscope._readers.prometheus._client import Client, RefusedQueryError, Series
-from stepscope._readers.prometheus._spelling import matcher, named, over, plain
+from stepscope._readers.history import MAX_WINDOWS
+from stepscope._readers.prometheus._client import RefusedQueryError, Series
+from stepscope._readers.prometheus._queries import DAY, FEW_MINUTES, RAW, Queries
+from stepscope._readers.prometheus._spelling import label_name, matcher, named, plain
 
-DAY = 86_400_000
-_FEW_MINUTES = 300_000
-_PAGE = 30 * DAY  # some stores refuse a query over much more than a month
-_PAGES = 13
+T = TypeVar("T")
+
+MAX_DAYS = 390
+LONGEST_PAUSE_DAYS = 30  # after which a name is another job's
 _STATE = named(names.STATE)
 
 
@@ -23,37 +26,58 @@ class Found(NamedTuple):
     rank_label: str
     start: int
     end: int
+    has_namesake: bool  # an earlier job, which is left out
 
     @property
     def matcher(self) -> str:
         return matcher(self.run_label, "=", self.name)
 
 
-def find(client: Client, name: str | None) -> Found:
-    found = _find(client, name, plain(names.RUN), plain(names.RANK))
-    if not found:
-        with contextlib.suppress(RefusedQueryError):  # Prometheus 2 knows no label with a dot
-            found = _find(client, name, names.RUN, names.RANK)
-    if not found:
+def find(queries: Queries, name: str | None) -> Found:
+    found = _find(queries, name, plain(names.RUN), plain(names.RANK))
+    if not (found := found or _with_dots(lambda: _find(queries, name, names.RUN, names.RANK))):
         which = "no run" if name is None else f"no run named {name!r}"
-        raise InputError(f"{client.address} has {which} from the last {_PAGES * _PAGE // DAY} days")
+        raise InputError(f"{queries.client.address} has {which} from the last {MAX_DAYS} days")
     return found
 
 
-def _find(client: Client, name: str | None, run_label: str, rank_label: str) -> Found | None:
+def recent_names(queries: Queries, days: float) -> list[str]:
+    """Of the runs that were heard from in that time, roughly the latest first."""
+    now, step = round(time.time() * 1000), max(round(days * DAY / MAX_WINDOWS), 1)
+
+    def heard(label: str) -> dict[str, int]:
+        count = f"count by ({label_name(label)}) (count_over_time({{}}))"
+        which = f"{_STATE},{matcher(label, '!=', '')}"
+        found = queries.sliced(count, which, MAX_WINDOWS, step, now)
+        found += queries.whole(count, which, now, now + DAY)  # a job's clock may be ahead
+        return {labels[label]: samples[-1][0] for labels, samples in found}
+
+    last = {**(_with_dots(lambda: heard(names.RUN)) or {}), **heard(plain(names.RUN))}
+    return sorted(last, key=lambda name: (-last[name], name))
+
+
+def _with_dots(ask: Callable[[], T]) -> T | None:
+    with contextlib.suppress(RefusedQueryError):  # Prometheus 2 knows no label with a dot
+        return ask()
+    return None
+
+
+def _find(queries: Queries, name: str | None, run_label: str, rank_label: str) -> Found | None:
     if name is None:
         any_run = matcher(run_label, "!=", "")
-        today = _days_with_data(client, any_run, _tomorrow(), 3 * DAY)  # spares a large store
-        if not (days := today or next(_pages_with_data(client, any_run), [])):
+        today = _slices_with_data(queries, any_run, 3, DAY, _tomorrow())  # spares a large store
+        if not (days := today or _slices_with_data(queries, any_run, MAX_DAYS, DAY, _tomorrow())):
             return None
-        recent = _edge(client, any_run, max(days), -1)
+        recent = _edge(queries, any_run, days[-1], -1)
         name = max(recent, key=lambda series: series.samples[-1][0]).labels[run_label]
     run = matcher(run_label, "=", name)
-    if not (days := [day for page in _pages_with_data(client, run) for day in page]):
+    if not (days := _slices_with_data(queries, run, MAX_DAYS, DAY, _tomorrow())):
         return None
-    start = min(series.samples[0][0] for series in _edge(client, run, min(days), 0))
-    end = max(series.samples[-1][0] for series in _edge(client, run, max(days), -1))
-    return Found(name, run_label, rank_label, start, end)
+    pause = LONGEST_PAUSE_DAYS * DAY
+    first = max([days[0], *(b for a, b in itertools.pairwise(days) if b - a > pause)])
+    start = min(series.samples[0][0] for series in _edge(queries, run, first, 0))
+    end = max(series.samples[-1][0] for series in _edge(queries, run, days[-1], -1))
+    return Found(name, run_label, rank_label, start, end, has_namesake=first > days[0])
 
 
 def _tomorrow() -> int:
@@ -61,27 +85,16 @@ def _tomorrow() -> int:
     return (int(time.time() * 1000) // DAY + 2) * DAY
 
 
-def _pages_with_data(client: Client, run: str) -> Iterator[list[int]]:
-    for page in range(_PAGES):
-        if days := _days_with_data(client, run, _tomorrow() - page * _PAGE, _PAGE):
-            yield days
-
-
-def _days_with_data(client: Client, run: str, end: int, length: int) -> list[int]:
-    return _slices_with_data(client, run, end, length, DAY)
-
-
-def _slices_with_data(client: Client, run: str, end: int, length: int, step: int) -> list[int]:
+def _slices_with_data(queries: Queries, run: str, count: int, step: int, end: int) -> list[int]:
     """The times at which they end."""
-    query = f"count(count_over_time({over(step, _STATE, run)}))"
-    found = client.every(step, query, end - length + step, end)
+    found = queries.sliced("count(count_over_time({}))", f"{_STATE},{run}", count, step, end)
     return [at for series in found for at, _ in series.samples]
 
 
-def _edge(client: Client, run: str, day: int, side: int) -> list[Series]:
+def _edge(queries: Queries, run: str, day: int, side: int) -> list[Series]:
     """The raw samples of the day's first (0) or last (-1) minutes with data."""
-    minutes = _slices_with_data(client, run, day, DAY, _FEW_MINUTES)
-    found = minutes and client.at(over(_FEW_MINUTES + 1, _STATE, run), minutes[side])
-    if not found:
-        raise InputError(f"{client.address} dropped the run's data while it was being read")
+    minutes = _slices_with_data(queries, run, DAY // FEW_MINUTES, FEW_MINUTES, day)
+    end = minutes[side] if minutes else day
+    if not (found := queries.whole(RAW, f"{_STATE},{run}", end - FEW_MINUTES - 1, end)):
+        raise InputError(f"{queries.client.address} dropped the run's data while it was being read")
     return found

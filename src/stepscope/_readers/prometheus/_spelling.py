@@ -43,12 +43,20 @@ def named(*definitions: Definition) -> str:
 
 
 def matcher(label: str, operator: str, value: str) -> str:
-    bare = re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", label)
-    return f"{label if bare else _quoted(label)}{operator}{_quoted(value)}"
+    return f"{label_name(label)}{operator}{_quoted(value)}"
+
+
+def label_name(label: str) -> str:
+    return label if re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", label) else _quoted(label)
 
 
 def exactly(labels: Mapping[str, str]) -> str:
     return ",".join(matcher(label, "=", value) for label, value in labels.items())
+
+
+def process_of(state: Mapping[str, str]) -> dict[str, str]:
+    """The labels of a process's state, but for the text, are those that all its series share."""
+    return {label: value for label, value in state.items() if label not in (NAME, names.TEXT)}
 
 
 def over(milliseconds: int, *matchers: str) -> str:
