@@ -4,7 +4,7 @@ name: stepscope
 
 services:
   collector:
-    image: otel/opentelemetry-collector-contrib:0.139.0
+    image: otel/opentelemetry-collector-contrib:0.152.0
     command: [--config=/etc/collector.yaml]
     volumes:
       - ./collector.yaml:/etc/collector.yaml:ro
@@ -40,7 +40,7 @@ services:
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Editor # a viewer cannot follow an exemplar into Explore
-      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/training.json
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
@@ -49,6 +49,7 @@ services:
     volumes:
       - ./grafana/datasources.yaml:/etc/grafana/provisioning/datasources/stepscope.yaml:ro
       - ./grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/stepscope.yaml:ro
+      - ./grafana/fleet.json:/etc/grafana/dashboards/fleet.json:ro
       - ./grafana/training.json:/etc/grafana/dashboards/training.json:ro
     ports:
       - 127.0.0.1:3000:3000

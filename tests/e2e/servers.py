@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
+import threading
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.jobs import ROOT
 
@@ -121,6 +125,7 @@ class Prometheus(Store):
         (folder / "prometheus.yaml").write_text(json.dumps(settings))
         command = [program("prometheus"), f"--web.listen-address={address}"]
         command += ["--config.file=prometheus.yaml", f"--storage.tsdb.path={folder}/data"]
+        command += ["--storage.tsdb.retention.time=1y"]
         super().__init__(folder, address, command, "/-/ready")
 
     def variables(self, target):
@@ -131,6 +136,75 @@ class Prometheus(Store):
             "OTEL_EXPORTER_PROMETHEUS_HOST": host,
             "OTEL_EXPORTER_PROMETHEUS_PORT": port,
         }
+
+
+@contextlib.contextmanager
+def filled_victoria(folder, series):
+    with VictoriaMetrics(folder, "-retentionPeriod=1y") as store:
+        rows = (
+            {"metric": labels, "timestamps": [t for t, _ in got], "values": [v for _, v in got]}
+            for labels, got in series
+        )
+        body = "\n".join(map(json.dumps, rows)).encode()
+        urllib.request.urlopen(f"{store.url}/api/v1/import", body).close()
+        store.settle()
+        yield store
+
+
+def filled_prometheus(folder, series):
+    lines = []
+    for labels, samples in sorted(series, key=lambda each: each[0]["__name__"]):
+        pairs = ",".join(f'{key}="{value}"' for key, value in labels.items() if key != "__name__")
+        lines += [f"{labels['__name__']}{{{pairs}}} {value} {t / 1000}\n" for t, value in samples]
+    (folder / "samples").write_text("".join(lines) + "# EOF\n")
+    fill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--quiet"]
+    subprocess.run([*fill, "--max-block-duration=200h", "samples", "data"], cwd=folder, check=True)
+    return Prometheus(folder)
+
+
+class FrontEnd(ThreadingHTTPServer):
+    """Does to a store's queries what Thanos and Mimir do. It refuses the first `busy` of them."""
+
+    def __init__(self, store, longest_days=None, busy=0, tenant=None):
+        super().__init__(("127.0.0.1", 0), _FrontEndHandler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.store, self.longest_days, self.busy, self.tenant = store, longest_days, busy, tenant
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, path, asked, tenant):
+        if tenant != self.tenant:
+            return 401, b"no org id"
+        if self.busy:
+            self.busy -= 1
+            return 429, b"too many outstanding requests"
+        length = sum(map(int, set(re.findall(r"\[(\d+)ms", asked["query"])))) / 1000
+        if step := float(asked.get("step", 0)):
+            length += float(asked["end"]) - float(asked["start"])
+            asked |= {key: f"{float(asked[key]) // step * step:.3f}" for key in ("start", "end")}
+        if self.longest_days and length > self.longest_days * 86_400:
+            return 400, b"the query time range exceeds the limit"
+        try:
+            return 200, self.store.get(path, **asked)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read()
+
+
+class _FrontEndHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urllib.parse.urlsplit(self.path)
+        asked = dict(urllib.parse.parse_qsl(url.query))
+        status, body = self.server.answer(url.path, asked, self.headers["X-Scope-OrgID"])
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
 
 
 class Collector(Server):

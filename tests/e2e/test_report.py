@@ -1,15 +1,12 @@
 """`stepscope report --prometheus` against the real stores."""
 
-import contextlib
-import json
-import subprocess
-import urllib.request
-
 import pytest
 
 from e2e import servers
+from stepscope._cli import main
+from stepscope._readers.prometheus import read_run
 from support import jobs
-from support.series import DAY, hours_ago, merged, process
+from support.series import DAY, hours_ago, merged, process, with_gauges
 
 pytestmark = pytest.mark.e2e
 
@@ -113,39 +110,70 @@ def old_run():
             process(born, exports, 60, rank=rank, state=state, instance=f"{rank * born}", leak=1000)
             for born, exports, state in lives
             for rank in (0, 1)
-        ),
-        process(start - DAY, 5, run="earlier"),
+        )
     )
 
 
-@contextlib.contextmanager
-def filled_victoria(folder, series):
-    with servers.VictoriaMetrics(folder) as store:
-        rows = (
-            {"metric": labels, "timestamps": [t for t, _ in got], "values": [v for _, v in got]}
-            for labels, got in series
-        )
-        body = "\n".join(map(json.dumps, rows)).encode()
-        urllib.request.urlopen(f"{store.url}/api/v1/import", body).close()
-        store.settle()
+def awkward_runs():
+    start = hours_ago(6 * 24) + 0.123
+
+    def overtaken(run, state, dress):
+        """The second process's first count is above the first one's last."""
+        lives = [(start, 1, 2, state), (start + 30, 31, 10, "finished")]
+        return merged(*(dress(process(*life, run=run, state=end), life[0]) for *life, end in lives))
+
+    return merged(
+        process(start, 3, 19.1, run="short"),
+        process(start, 421, 4197.401 / 420, run="seventy minutes"),  # in slices of 16.4 s
+        overtaken("overtaken", "running", with_gauges),
+        overtaken("failed", "ValueError", lambda made, _: made),
+        process(start - 40 * DAY, 5, run="reused"),
+        process(start, 7, run="reused"),
+        *(
+            process(start - days * DAY, 24, 3600, run="paused", state=state)
+            for days, state in [(29, "running"), (20, "running"), (1, "finished")]
+        ),
+    )
+
+
+AWKWARD = {  # the steps of each attempt
+    "short": [573],
+    "seventy minutes": [42_074],
+    "overtaken": [20, 3100],
+    "failed": [20, 3100],
+    "reused": [700],
+    "paused": [DAY * 10] * 3,
+}
+
+
+@pytest.fixture(scope="module", params=[servers.filled_victoria, servers.filled_prometheus])
+def filled(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("filled"), old_run() + awkward_runs()) as store:
         yield store
 
 
-def filled_prometheus(folder, series):
-    lines = []
-    for labels, samples in sorted(series, key=lambda each: each[0]["__name__"]):
-        pairs = ",".join(f'{key}="{value}"' for key, value in labels.items() if key != "__name__")
-        lines += [f"{labels['__name__']}{{{pairs}}} {value} {t / 1000}\n" for t, value in samples]
-    (folder / "samples").write_text("".join(lines) + "# EOF\n")
-    fill = [servers.program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--quiet"]
-    subprocess.run([*fill, "--max-block-duration=200h", "samples", "data"], cwd=folder, check=True)
-    return servers.Prometheus(folder)
+def test_totals_are_exact_with_or_without_a_front_end(filled):
+    with servers.FrontEnd(filled, longest_days=7, busy=1, tenant="a") as front:
+        for name, steps in AWKWARD.items():
+            run = read_run(filled.url, name)
+            assert [attempt.steps for attempt in run.attempts] == steps
+            assert run.typical.steps == sum(steps)
+            behind = read_run(front.url, name, ["X-Scope-OrgID: a"])
+            assert (behind.attempts, behind.typical.steps) == (run.attempts, sum(steps))
 
 
-@pytest.mark.parametrize("filled", [filled_victoria, filled_prometheus])
+def test_the_fleet_is_listed_and_two_of_its_runs_are_compared(filled, capsys):
+    assert main(["list", "--prometheus", filled.url]) == 0
+    _, *rows = capsys.readouterr().out.splitlines()
+    assert [row.split("  ")[0] for row in rows[:3]] == ["paused", "resnet", "seventy minutes"]
+    assert len(rows) == len(AWKWARD) + 1
+    gate = ["--prometheus", filled.url, "--fail-above", "5"]
+    assert main(["compare", "seventy minutes", "resnet", *gate]) == 0
+    assert "100 ms" in capsys.readouterr().out
+
+
 def test_a_long_restarted_run_that_ended_days_ago(tmp_path, filled):
-    with filled(tmp_path, old_run()) as store:
-        report = jobs.report(tmp_path, "--prometheus", store.url)
+    report = jobs.report(tmp_path, "--prometheus", filled.url)
     seconds = (1440 + 1380) * 60
     assert (report["run"], report["state"], report["notes"]) == ("resnet", "finished", [])
     for rank in report["ranks"]:

@@ -8,7 +8,7 @@ datasources:
     url: http://prometheus:9090
     isDefault: true
     jsonData:
-      timeInterval: 10s # OTEL_METRIC_EXPORT_INTERVAL; it sets $__rate_interval
+      timeInterval: 60s # the longest export interval; $__rate_interval is at least four of them
       exemplarTraceIdDestinations:
         - name: trace_id
           datasourceUid: jaeger
