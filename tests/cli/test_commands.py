@@ -164,6 +164,15 @@ def test_list_shows_unreadable_runs_too(store, capsys):
     assert "upgrade stepscope" in newer
 
 
+def test_list_ranks_by_time_lost_and_then_by_age(store, capsys):
+    for name in ("older", "newer"):
+        script = job(store.parent, "train(12)")
+        jobs.run([*jobs.PLAIN, script], ".", STEPSCOPE_DIR=".stepscope", STEPSCOPE_RUN=name)
+    assert main(["list"]) == 0
+    _, *rows = capsys.readouterr().out.splitlines()
+    assert [row.split()[0] for row in rows] == ["format-1", "newer", "older"]
+
+
 def test_a_mindspore_folder_gets_plain_sentences(tmp_path, capsys):
     (tmp_path / "device_queue_profiling_0.txt").write_text("1 64 1 0 10\n1 64 2 0 20\n")
     (tmp_path / "step_trace_raw_0_detail_time.csv").write_text("step_num,iteration_interval\n1,x\n")
@@ -197,6 +206,10 @@ def test_compare_shows_damage_and_gates_only_on_whole_runs(store, capsys):
         (["report", "-o", "no/such/folder"], "No such file"),
         (["report", "x" * 300], "no run named"),
         (["report", "--prometheus", ""], "takes an address"),
+        (["list", "--header", "A: b"], "--header goes with --prometheus"),
+        (["compare", "a", "b", "--header", "A: b"], "--header goes with --prometheus"),
+        (["list", "--days", "3"], "go with --prometheus"),
+        (["list", "--prometheus", "", "--days", "nan"], "--days takes a number"),
         (["run"], "Missing argument"),
         (["run", "absent.py"], "cannot run 'absent.py'"),
         (["repotr"], "No such command"),

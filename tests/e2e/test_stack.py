@@ -10,13 +10,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from e2e.servers import program
+from e2e.servers import filled_prometheus, filled_victoria, program
 from support.jobs import ROOT
+from support.series import hours_ago, merged, process, with_gauges
 
 pytestmark = pytest.mark.e2e
 
 STACK = ROOT / "examples" / "stack"
-DASHBOARD = json.loads((STACK / "grafana" / "training.json").read_text())
+DASHBOARD, FLEET = (
+    json.loads((STACK / "grafana" / name).read_text()) for name in ("training.json", "fleet.json")
+)
+DOCUMENTED = re.findall(r"```promql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.S)
 (GROUP,) = yaml.safe_load((STACK / "alerts.yaml").read_text())["groups"]
 
 
@@ -24,6 +28,20 @@ def check(name, *arguments):
     done = subprocess.run([program(name), *arguments], cwd=STACK, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def queries(*dashboards, run):
+    """As Grafana sends them for the last hour: a rate takes four of the query's least steps."""
+    found = []
+    for target in (t for d in dashboards for p in d["panels"] for t in p.get("targets", [])):
+        window = 4 * int(target.get("interval", "15s").removesuffix("s"))
+        query = target["expr"].replace("$__rate_interval", f"{window}s")
+        found.append(query.replace("$__range", "3600s").replace("$run", run))
+    return found
+
+
+def all_queries(run):
+    return queries(DASHBOARD, FLEET, run=run) + [q.replace("resnet", run) for q in DOCUMENTED]
 
 
 def seen(store, query):
@@ -57,11 +75,9 @@ def test_every_query_of_the_dashboard_and_the_docs_returns_data(
     request, store, http_run, two_rank_run
 ):
     server = request.getfixturevalue(store)
-    panels = [target["expr"] for p in DASHBOARD["panels"] for target in p.get("targets", [])]
-    documented = re.findall(r"```promql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.S)
-    assert len(panels) > 10 < len(documented)
-    for query in panels + documented:
-        filled = query.replace("$__rate_interval", "40s").replace('"resnet"', '"$run"')
+    assert len(queries(DASHBOARD, run="")) > 10 < len(DOCUMENTED)
+    for query in all_queries("$run"):
+        filled = query.replace(":1m]", ":1s]").replace("[7d:", "[1h:")  # these jobs last seconds
         found = [seen(server, filled.replace("$run", run)) for run in (http_run, two_rank_run)]
         no_ending = store == "prometheus" and 'value!="running"' in query  # it is never scraped
         assert any(found) or no_ending, query
@@ -74,19 +90,124 @@ def test_every_query_of_the_dashboard_and_the_docs_returns_data(
     assert {http_run, two_rank_run} <= set(runs)
 
 
-def test_each_alert_holds_for_the_job_that_has_its_fault(
+def slowed_down(store, end):
+    """The store's jobs as one that ran for ten minutes, and exported every 60 s."""
+    times = [round((end - 60 * n) * 1000) for n in reversed(range(10))]
+    made = {}
+    for row in store.query('last_over_time({stepscope_run=~"http|ddp"}[1h])'):
+        name, value = row["metric"]["__name__"], float(row["value"][1])
+        kept = r"__name__|le|value|stepscope_.*|code_function_name"
+        labels = {k: v for k, v in row["metric"].items() if re.fullmatch(kept, k)}
+        labels |= {"stepscope_run": "slow", "instance": labels["stepscope_run"]}
+        if name == "stepscope_start_time_seconds":
+            value = end - 600
+        grows = name.endswith(("_total", "_bucket", "_sum", "_count"))
+        samples = [(at, value * (n if grows else 1)) for n, at in enumerate(times, 1)]
+        made[json.dumps(labels, sort_keys=True)] = labels, samples
+    return list(made.values())
+
+
+def fleet(now):
+    def attempt(run, born, exports, state, lost, goodput, ranks=1, **labels):
+        made = []
+        for rank in range(ranks):
+            own = {"run": run, "rank": rank, "instance": f"{born}-{rank}", **labels}
+            series = process(now - born, exports, 60, state=state, **own)
+            made += with_gauges(series, now - born, lost_time_seconds=lost, goodput_ratio=goodput)
+        return made
+
+    lean = attempt("large", 600, 10, "running", 0, 0.9, ranks=3)
+    shared = ("stepscope_st", "stepscope_phase", "stepscope_warmup")
+    large = [
+        s for s in lean if s[0]["stepscope_rank"] == "0" or s[0]["__name__"].startswith(shared)
+    ]
+    tokens = next(series for series in large if series[0]["__name__"] == "tokens_total")
+    samples = {**tokens[0], "__name__": "stepscope_samples_total"}, tokens[1]
+    labels, ones = (twice := attempt("twice", 1800, 10, "finished", 200, 0.5, ranks=2))[0]
+    shared = {key: value for key, value in labels.items() if key != "value"}
+    findings = [
+        (
+            {**shared, "__name__": "stepscope_finding_severity", "stepscope_finding": finding},
+            [(at, level) for at, _ in ones],
+        )
+        for finding, level in [("checkpoint", 2), ("input_bound", 3)]
+    ]
+    return merged(
+        [*large, samples],
+        attempt("twice", 3000, 10, "SIGTERM", 100, 0.7, ranks=2),
+        [*twice, *findings],
+        attempt("killed", 2000, 10, "running", 50, 0.8),
+    )
+
+
+@pytest.fixture(scope="module", params=[filled_victoria, filled_prometheus])
+def every_minute(request, tmp_path_factory, victoria, http_run, two_rank_run):
+    now = hours_ago(0) - 5
+    series = slowed_down(victoria, now) + fleet(now)
+    with request.param(tmp_path_factory.mktemp("filled"), series) as store:
+        yield store, now
+
+
+def test_every_query_has_data_when_exports_are_a_minute_apart(every_minute):
+    store, now = every_minute
+    for query in all_queries("slow"):
+        values = [float(row["value"][1]) for row in store.query(query, time=now + 59)]
+        assert any(map(math.isfinite, values)), query
+
+
+def test_the_fleet_dashboard_gives_each_runs_figures(every_minute):
+    store, now = every_minute
+    lost, state, finding, goodput, attempts = (
+        {row["metric"]["stepscope_run"]: row for row in store.query(query, time=now + 59)}
+        for query in queries(FLEET, run="")
+    )
+    runs = ["twice", "killed", "large"]
+
+    def values(rows):
+        return [float(rows[run]["value"][1]) for run in runs]
+
+    assert [run for run in lost if run in runs] == runs
+    assert values(lost) == [300, 50, 0]
+    assert [state[run]["metric"]["value"] for run in runs] == ["finished", "silent", "running"]
+    assert finding["twice"]["metric"]["stepscope_finding"] == "input_bound"
+    assert values(goodput) == pytest.approx([(420 + 300) / 1800, 0.8, 0.9])
+    assert values(attempts) == [2, 1, 1]
+    (documented,) = (
+        query for query in all_queries("twice")[-len(DOCUMENTED) :] if "goodput" in query
+    )
+    assert store.value(documented) == pytest.approx(0.4)
+    assert f"/d/{DASHBOARD['uid']}?var-run=" in json.dumps(FLEET)
+
+
+def test_panels_stay_right_where_most_ranks_export_little(every_minute):
+    store, now = every_minute
+
+    def shown(title):
+        panels = [panel for panel in DASHBOARD["panels"] if panel["title"].startswith(title)]
+        (query,) = queries({"panels": panels}, run="large")
+        return [float(row["value"][1]) for row in store.query(query, time=now)]
+
+    assert shown("Samples per second") == pytest.approx([3 * 70])
+    assert shown("Time spent waiting for a loader") == pytest.approx([0.6])
+
+
+def test_each_fault_holds_for_the_job_that_has_it_until_it_ends(
     victoria, prometheus, http_run, two_rank_run, troubled_run
 ):
-    rules = {rule.get("alert"): rule["expr"] for rule in GROUP["rules"]}
-    (recorded,) = (rule["record"] for rule in GROUP["rules"] if "record" in rule)
+    """How long a fault must last is left to `promtool`."""
+    records = {rule["record"]: rule["expr"] for rule in GROUP["rules"] if "record" in rule}
+    faults = records["fault:stepscope_last_reported:timestamp"]
+    for name, expression in reversed(records.items()):
+        faults = faults.replace(name, f"({expression})")
 
-    def firing(store, alert):
-        found = seen(store, rules[alert].replace(recorded, f"({rules[None]})"))
-        return {(labels["stepscope_run"], labels.get("stepscope_rank")) for labels in found}
+    def having(rows, fault):
+        return {(r["stepscope_run"], r["stepscope_rank"]) for r in rows if fault in r.values()}
 
-    assert firing(victoria, "TrainingStalled") == {(troubled_run, None)}
-    assert (troubled_run, "0") in firing(victoria, "TrainingMemoryGrowth")
-    assert (http_run, None) in firing(prometheus, "TrainingInputBound")
-    stragglers = firing(prometheus, "TrainingStraggler")
-    assert (two_rank_run, "1") in stragglers
-    assert {run for run, _ in stragglers} == {two_rank_run}
+    pushed, scraped = seen(victoria, faults), seen(prometheus, faults)
+    assert having(pushed, "stall") == {(troubled_run, "0")}
+    assert (troubled_run, "0") in having(pushed, "memory_growth")
+    assert (http_run, "0") in having(scraped, "input_bound")
+    assert (two_rank_run, "1") in having(scraped, "straggler")
+    assert {run for run, _ in having(scraped, "straggler")} == {two_rank_run}
+    assert victoria.query('stepscope_finding_severity{stepscope_finding="memory_growth"} >= 2')
+    assert victoria.query(faults) == []

@@ -11,7 +11,7 @@ from stepscope._errors import InputError
 from stepscope._readers.prometheus import _client, read_run
 from stepscope._run import Histogram, UserMetric
 from stepscope.advisor._rules import advise
-from support.series import DAY, HOUR, hours_ago, merged, process
+from support.series import DAY, HOUR, hours_ago, merged, process, with_gauges
 
 SCRAPED = {"job": "training", "instance": "node-1:9464", "otel_scope_name": "stepscope"}
 PUSHED = {"service_name": "training", "service_instance_id": "a1", "process_pid": "7"}
@@ -122,6 +122,130 @@ def test_the_processes_of_a_restarted_rank_add_up(store, same_labels, pause):
     assert run.state == "finished"
 
 
+def overtaken(start, state="running", pause=0):
+    """Two lives under one set of labels. Every first count of the second is the higher."""
+    first = process(start, 1, 2, state=state, **SCRAPED)
+    return first, process(start + 30 + pause, 31, **SCRAPED)
+
+
+def steps_of_attempts(store):
+    run = read_run(store.url, "resnet", [])
+    assert run.typical.steps == sum(attempt.steps for attempt in run.attempts)
+    return [attempt.steps for attempt in run.attempts]
+
+
+@pytest.mark.parametrize("pause", [0, 9 * DAY])
+@pytest.mark.parametrize("sign", ["start time", "warm-up", "state"])
+def test_a_restart_is_found_although_the_count_goes_up(store, sign, pause):
+    """After the long pause, no query can hold both lives."""
+    start, store.longest = hours_ago(24 * 10), 7 * DAY * 1000
+    first, second = overtaken(start, "ValueError" if sign == "state" else "running", pause)
+    if sign == "start time":
+        first, second = with_gauges(first, start), with_gauges(second, start + 30 + pause)
+    elif sign == "warm-up":
+        (samples,) = (samples for labels, samples in first if "warmup_time" in labels["__name__"])
+        samples[0] = samples[0][0], 2.5
+    store.series = merged(first, second)
+    assert steps_of_attempts(store) == [20, 3100]
+
+
+@pytest.mark.parametrize("state", ["finished", "SIGTERM"])
+def test_a_process_that_goes_on_is_not_taken_for_two(store, state):
+    """A notebook's is instrumented anew after it has finished; a helper may share its labels."""
+    start = hours_ago(1)
+    made = with_gauges(process(start, 20, **SCRAPED), start)
+    (labels, running), (_, starts) = made[0], made[-1]
+    if state == "finished":
+        at, _ = running.pop(5)
+    else:
+        at = running[5][0] + 3000
+        starts.insert(6, (at, start + 61))
+    store.series = merged(made, [({**labels, "value": state}, [(at, 1)])])
+    assert steps_of_attempts(store) == [2000]
+
+
+@pytest.mark.parametrize("same_labels", [True, False])
+def test_attempts_have_their_exact_times_and_endings(store, same_labels):
+    start = hours_ago(24 * 4) + 0.125
+    lives = [  # when each began, its exports, ranks, state, and the trainer's count
+        (start, 30, 3, "running", 0),
+        (start + DAY, 20, 2, "SIGTERM", 2500),
+        (start + 2 * DAY, 10, 2, "running", 4500),
+    ]
+    store.series = merged(
+        *(
+            with_gauges(
+                process(born, exports, rank=rank, state=state, instance=str(same_labels or born)),
+                born,
+                resumed_step=resumed,
+            )
+            for born, exports, ranks, state, resumed in lives
+            for rank in range(ranks)
+        )
+    )
+    run = read_run(store.url, "resnet", [])
+    assert [
+        (a.started - start, a.ended - a.started, a.ranks, a.state, a.steps, a.redone_steps)
+        for a in run.attempts
+    ] == [
+        (0, 300, 3, "killed", 3000, 0),
+        (DAY, 200, 2, "SIGTERM", 2000, 500),
+        (2 * DAY, 100, 2, "silent", 1000, 0),
+    ]
+    assert [rank.state for rank in run.ranks] == ["silent", "silent", "killed"]
+    assert run.goodput_parts["down"] == 2 * DAY - 500
+
+
+def test_a_helpers_ending_is_not_the_jobs(store):
+    job = process(hours_ago(0) - 100, 9, state="running", instance="job")
+    helper = process(hours_ago(0) - 15, 1, instance="helper")
+    store.series = job + [series for series in helper if series[0].get("value")]
+    run = read_run(store.url, "resnet", [])
+    assert (run.state, len(run.attempts)) == ("running", 1)
+
+
+@pytest.mark.parametrize("longest_days", [2, 32, 400])
+def test_a_name_is_another_jobs_after_a_long_pause(store, longest_days):
+    store.longest = longest_days * DAY * 1000
+    store.series = merged(*(process(hours_ago(24 * days), 9) for days in (70, 30, 1)))
+    run = read_run(store.url, "resnet", [])
+    assert run.typical.steps == 1800
+    assert run.notes[0].startswith("An earlier job had this name")
+
+
+def test_a_store_that_takes_too_short_a_range_gives_its_reason(store):
+    store.series, store.longest = process(hours_ago(1), 9), HOUR * 1000
+    assert "(HTTP 400): the query time range exceeds the limit" in error_of(store.url)
+    assert len(store.requests) < 8
+
+
+def test_a_busy_store_is_asked_again_but_not_for_ever(store, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(_client.time, "sleep", pauses.append)
+    store.series, store.retry_after = process(hours_ago(1), 9), "3"
+    store.refuse = lambda _: len(store.requests) in (1, 20) and (429, "slow down")
+    assert (read_run(store.url, "resnet", []).typical.steps, pauses) == (900, [3, 3])
+    store.reply = (429, "slow down")
+    assert "is too busy (HTTP 429): slow down" in error_of(store.url)
+    assert pauses[2:] == [3, 3, 3, 4, 8]
+    store.retry_after = "3600"
+    assert "is too busy" in error_of(store.url)
+    assert len(pauses) == 7
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"metric": {"__name__": "lengths"}, "histogram": [1, {"count": "2", "sum": "3"}]},
+        {"metric": {"__name__": "lengths", "vmrange": "1...2"}, "value": [1, "2"]},
+    ],
+)
+def test_a_native_histogram_is_named_in_a_note(store, row):
+    store.series, store.native_rows = process(hours_ago(1), 9), [row]
+    (note,) = read_run(store.url, "resnet", []).notes
+    assert note.endswith("native histograms, which are left out: lengths.")
+
+
 @pytest.mark.parametrize("lives", [1, 2])
 def test_loops_stay_apart_even_across_a_restart(store, lives):
     def with_two_loops(start):
@@ -199,6 +323,8 @@ def test_headers_and_credentials_go_with_every_request(store, capsys):
     ("status", "body", "expected"),
     [
         (401, "", "refuses the credentials (HTTP 401)"),
+        (401, "no org id", "wants a valid tenant (HTTP 401): no org id; name it with --header"),
+        (403, "t0ken has expired", "refuses the credentials (HTTP 403): *** has expired; give"),
         (404, "", "has no PromQL API (HTTP 404)"),
         (302, "", "redirects elsewhere (HTTP 302)"),
         (422, '{"status":"error","error":"too many\\nsamples"}', "(HTTP 422): too many samples"),
