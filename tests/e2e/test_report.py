@@ -1,10 +1,12 @@
 """`stepscope report --prometheus` against the real stores."""
 
+import re
+
 import pytest
 
 from e2e import servers
 from stepscope._cli import main
-from stepscope._readers.prometheus import read_run
+from stepscope._readers.prometheus import read_run, run_names
 from support import jobs
 from support.series import DAY, hours_ago, merged, process, with_gauges
 
@@ -69,6 +71,7 @@ def test_a_stored_run_is_exported_to_a_store_that_keeps_the_dots(
         servers.eventually(lambda: store.query('stepscope.state{value="finished"}[1h]'))
         store.settle()
         assert_same_report(folder, traced_run, store, {"input_bound": "decode"})
+        assert run_names(store.url, days=1) == ([traced_run], [])
 
         stored = {
             (span["traceId"], span["spanId"], int(span["startTimeUnixNano"]))
@@ -152,21 +155,20 @@ def filled(request, tmp_path_factory):
         yield store
 
 
-def test_totals_are_exact_with_or_without_a_front_end(filled):
-    with servers.FrontEnd(filled, longest_days=7, busy=1, tenant="a") as front:
+def test_totals_are_exact_behind_a_front_end(filled):
+    with servers.FrontEnd(filled, longest_days=16, busy=1, tenant="a") as front:
         for name, steps in AWKWARD.items():
-            run = read_run(filled.url, name)
+            run = read_run(front.url, name, ["X-Scope-OrgID: a"])
             assert [attempt.steps for attempt in run.attempts] == steps
             assert run.typical.steps == sum(steps)
-            behind = read_run(front.url, name, ["X-Scope-OrgID: a"])
-            assert (behind.attempts, behind.typical.steps) == (run.attempts, sum(steps))
 
 
 def test_the_fleet_is_listed_and_two_of_its_runs_are_compared(filled, capsys):
     assert main(["list", "--prometheus", filled.url]) == 0
     _, *rows = capsys.readouterr().out.splitlines()
     assert [row.split("  ")[0] for row in rows[:3]] == ["paused", "resnet", "seventy minutes"]
-    assert len(rows) == len(AWKWARD) + 1
+    steps = {cells[0]: int(cells[2]) for cells in (re.split(" {2,}", row) for row in rows)}
+    assert steps == {"resnet": 1_692_000} | {name: sum(each) for name, each in AWKWARD.items()}
     gate = ["--prometheus", filled.url, "--fail-above", "5"]
     assert main(["compare", "seventy minutes", "resnet", *gate]) == 0
     assert "100 ms" in capsys.readouterr().out

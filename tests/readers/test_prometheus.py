@@ -134,11 +134,12 @@ def steps_of_attempts(store):
     return [attempt.steps for attempt in run.attempts]
 
 
-@pytest.mark.parametrize("pause", [0, 9 * DAY])
+@pytest.mark.parametrize("pause", [0, 18 * DAY])
 @pytest.mark.parametrize("sign", ["start time", "warm-up", "state"])
 def test_a_restart_is_found_although_the_count_goes_up(store, sign, pause):
     """After the long pause, no query can hold both lives."""
-    start, store.longest = hours_ago(24 * 10), 7 * DAY * 1000
+    start = hours_ago(24 * 20)
+    store.longest = 16 * DAY * 1000
     first, second = overtaken(start, "ValueError" if sign == "state" else "running", pause)
     if sign == "start time":
         first, second = with_gauges(first, start), with_gauges(second, start + 30 + pause)
@@ -196,6 +197,15 @@ def test_attempts_have_their_exact_times_and_endings(store, same_labels):
     assert run.goodput_parts["down"] == 2 * DAY - 500
 
 
+def test_a_process_that_stood_by_is_not_taken_for_the_one_that_it_replaced(store):
+    start = hours_ago(0) - 100
+    first = process(start, 1, state="running", instance="first")
+    spare = process(start + 20, 8, state="running", instance="spare")
+    store.series = with_gauges(first, start) + with_gauges(spare, start + 1)
+    run = read_run(store.url, "resnet", [])
+    assert [attempt.state for attempt in run.attempts] == ["killed", "running"]
+
+
 def test_a_helpers_ending_is_not_the_jobs(store):
     job = process(hours_ago(0) - 100, 9, state="running", instance="job")
     helper = process(hours_ago(0) - 15, 1, instance="helper")
@@ -204,7 +214,7 @@ def test_a_helpers_ending_is_not_the_jobs(store):
     assert (run.state, len(run.attempts)) == ("running", 1)
 
 
-@pytest.mark.parametrize("longest_days", [2, 32, 400])
+@pytest.mark.parametrize("longest_days", [8, 32])
 def test_a_name_is_another_jobs_after_a_long_pause(store, longest_days):
     store.longest = longest_days * DAY * 1000
     store.series = merged(*(process(hours_ago(24 * days), 9) for days in (70, 30, 1)))

@@ -12,7 +12,7 @@ from stepscope._readers.prometheus._fetch import fetch
 from stepscope._readers.prometheus._points import Points
 from stepscope._readers.prometheus._queries import Queries
 from stepscope._readers.prometheus._search import LONGEST_PAUSE_DAYS, Found, find, recent_names
-from stepscope._run import KILLED, SILENT, Rank, Run
+from stepscope._run import KILLED, SILENT, Attempt, Rank, Run
 from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
@@ -48,10 +48,16 @@ def _notice_silence(processes: list[Process]) -> None:
     for process in processes:
         if process.state != names.RUNNING:
             continue
-        if attempts[1:] and process.trains and process.started < attempts[-1].started:
+        if _is_replaced(process, attempts):
             process.state = KILLED
         elif time.time() - process.last_heard > _SILENT_AFTER_SECONDS:
             process.state = SILENT
+
+
+def _is_replaced(process: Process, attempts: tuple[Attempt, ...]) -> bool:
+    if len(attempts) < 2 or not process.trains:
+        return False
+    return process.first_heard <= attempts[-1].started and process.last_heard <= attempts[-2].ended
 
 
 def _with_state(rank: Rank, processes: list[Process]) -> Rank:

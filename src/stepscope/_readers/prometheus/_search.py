@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from stepscope import _names as names
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 MAX_DAYS = 390
 LONGEST_PAUSE_DAYS = 30  # after which a name is another job's
+_PAGE_DAYS = 30
 _STATE = named(names.STATE)
 
 
@@ -66,18 +67,36 @@ def _find(queries: Queries, name: str | None, run_label: str, rank_label: str) -
     if name is None:
         any_run = matcher(run_label, "!=", "")
         today = _slices_with_data(queries, any_run, 3, DAY, _tomorrow())  # spares a large store
-        if not (days := today or _slices_with_data(queries, any_run, MAX_DAYS, DAY, _tomorrow())):
+        if not (days := today or next(filter(None, _pages(queries, any_run)), [])):
             return None
         recent = _edge(queries, any_run, days[-1], -1)
         name = max(recent, key=lambda series: series.samples[-1][0]).labels[run_label]
     run = matcher(run_label, "=", name)
-    if not (days := _slices_with_data(queries, run, MAX_DAYS, DAY, _tomorrow())):
+    if not (days := _latest_days(queries, run)):
         return None
     pause = LONGEST_PAUSE_DAYS * DAY
     first = max([days[0], *(b for a, b in itertools.pairwise(days) if b - a > pause)])
     start = min(series.samples[0][0] for series in _edge(queries, run, first, 0))
     end = max(series.samples[-1][0] for series in _edge(queries, run, days[-1], -1))
     return Found(name, run_label, rank_label, start, end, has_namesake=first > days[0])
+
+
+def _latest_days(queries: Queries, run: str) -> list[int]:
+    """Those with data, looking far enough past the latest job to tell of one before it."""
+    days: list[int] = []
+    empty_pages = 0
+    for page in _pages(queries, run):
+        days, empty_pages = page + days, 0 if page else empty_pages + 1
+        if days and empty_pages == 2:
+            break
+    return days
+
+
+def _pages(queries: Queries, run: str) -> Iterator[list[int]]:
+    """The days with data in each month, the latest month first."""
+    tomorrow = _tomorrow()
+    for ago in range(0, MAX_DAYS, _PAGE_DAYS):
+        yield _slices_with_data(queries, run, _PAGE_DAYS, DAY, tomorrow - ago * DAY)
 
 
 def _tomorrow() -> int:
