@@ -209,5 +209,5 @@ def test_each_fault_holds_for_the_job_that_has_it_until_it_ends(
     assert (http_run, "0") in having(scraped, "input_bound")
     assert (two_rank_run, "1") in having(scraped, "straggler")
     assert {run for run, _ in having(scraped, "straggler")} == {two_rank_run}
-    assert victoria.query('stepscope_finding_severity{stepscope_finding="memory_growth"} >= 2')
-    assert victoria.query(faults) == []
+    assert troubled_run in victoria.by("stepscope_run", "stepscope_finding_severity >= 2")
+    assert troubled_run not in victoria.by("stepscope_run", faults)

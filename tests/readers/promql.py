@@ -87,8 +87,8 @@ def _evaluate(function, labels, samples, at):
     elif spread := re.fullmatch(r"max_over_time\(X\) - min_over_time\(X\) > (.*)", function):
         if max(values) - min(values) > float(spread[1]):
             yield nameless, {at: max(values) - min(values)}
-    elif by := re.fullmatch(r'count by \("?(.*?)"?\) \(count_over_time\(X\)\)', function):
-        yield {by[1]: labels[by[1]]}, {at: 1}
+    elif by := re.match(r'count by \(run\) \(label_replace\(.*"\$1", "(.*?)"', function):
+        yield {"run": labels[by[1]]}, {at: 1}
     else:
         yield {
             "X": (labels, samples),

@@ -233,7 +233,7 @@ def test_a_busy_store_is_asked_again_but_not_for_ever(store, monkeypatch):
     pauses = []
     monkeypatch.setattr(_client.time, "sleep", pauses.append)
     store.series, store.retry_after = process(hours_ago(1), 9), "3"
-    store.refuse = lambda _: len(store.requests) in (1, 20) and (429, "slow down")
+    store.refuse = lambda _: len(store.requests) in (1, 9) and (429, "slow down")
     assert (read_run(store.url, "resnet", []).typical.steps, pauses) == (900, [3, 3])
     store.reply = (429, "slow down")
     assert "is too busy (HTTP 429): slow down" in error_of(store.url)

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from stepscope._cli import compare as cli
 from stepscope._cli import main
+from stepscope._cli.sources import RunStore
 from stepscope._errors import InputError
 from stepscope._reports.comparison import render
 from stepscope._run import Code, Cpu, FunctionTime, Rank, Run, Window
@@ -167,7 +167,6 @@ def test_the_command(arguments, status, said, monkeypatch, capsys):
     functions = sampled("other", **{"[bold]\x1b[2Jlog": (6, 3)})
     slow = job(every(1, "other", 0.01), functions=functions)
     runs = {"old": job(), "same": job(seed=1), "slow": slow, "short": job(steps=5)}
-    monkeypatch.setattr(cli, "find_run", str)
-    monkeypatch.setattr(cli, "read_run", lambda name, _: runs[name])
+    monkeypatch.setattr(RunStore, "reader", lambda _, name: lambda: runs[name])
     assert main(["compare", *arguments.split()]) == status
     assert said in "".join(capsys.readouterr())

@@ -11,13 +11,14 @@ from stepscope._errors import InputError
 from stepscope._readers.history import MAX_WINDOWS
 from stepscope._readers.prometheus._client import RefusedQueryError, Series
 from stepscope._readers.prometheus._queries import DAY, FEW_MINUTES, RAW, Queries
-from stepscope._readers.prometheus._spelling import label_name, matcher, named, plain
+from stepscope._readers.prometheus._spelling import matcher, named, plain
 
 T = TypeVar("T")
 
 MAX_DAYS = 390
 LONGEST_PAUSE_DAYS = 30  # after which a name is another job's
 _PAGE_DAYS = 30
+_COUNT = "count_over_time({})"
 _STATE = named(names.STATE)
 
 
@@ -47,11 +48,12 @@ def recent_names(queries: Queries, days: float) -> list[str]:
     now, step = round(time.time() * 1000), max(round(days * DAY / MAX_WINDOWS), 1)
 
     def heard(label: str) -> dict[str, int]:
-        count = f"count by ({label_name(label)}) (count_over_time({{}}))"
+        # Stores differ in how `by` spells a label with a dot.
+        count = f'count by (run) (label_replace({_COUNT}, "run", "$1", "{label}", "(?s)(.*)"))'
         which = f"{_STATE},{matcher(label, '!=', '')}"
         found = queries.sliced(count, which, MAX_WINDOWS, step, now)
         found += queries.whole(count, which, now, now + DAY)  # a job's clock may be ahead
-        return {labels[label]: samples[-1][0] for labels, samples in found}
+        return {labels["run"]: samples[-1][0] for labels, samples in found}
 
     last = {**(_with_dots(lambda: heard(names.RUN)) or {}), **heard(plain(names.RUN))}
     return sorted(last, key=lambda name: (-last[name], name))
@@ -106,7 +108,7 @@ def _tomorrow() -> int:
 
 def _slices_with_data(queries: Queries, run: str, count: int, step: int, end: int) -> list[int]:
     """The times at which they end."""
-    found = queries.sliced("count(count_over_time({}))", f"{_STATE},{run}", count, step, end)
+    found = queries.sliced(f"count({_COUNT})", f"{_STATE},{run}", count, step, end)
     return [at for series in found for at, _ in series.samples]
 
 

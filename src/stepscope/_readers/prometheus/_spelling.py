@@ -43,11 +43,8 @@ def named(*definitions: Definition) -> str:
 
 
 def matcher(label: str, operator: str, value: str) -> str:
-    return f"{label_name(label)}{operator}{_quoted(value)}"
-
-
-def label_name(label: str) -> str:
-    return label if re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", label) else _quoted(label)
+    bare = re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_]*", label)
+    return f"{label if bare else _quoted(label)}{operator}{_quoted(value)}"
 
 
 def exactly(labels: Mapping[str, str]) -> str:
