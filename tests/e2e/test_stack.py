@@ -201,7 +201,9 @@ def test_each_fault_holds_for_the_job_that_has_it_until_it_ends(
         faults = faults.replace(name, f"({expression})")
 
     def having(rows, fault):
-        return {(r["stepscope_run"], r["stepscope_rank"]) for r in rows if fault in r.values()}
+        runs = http_run, two_rank_run, troubled_run  # other tests' jobs have faults of their own
+        found = (r for r in rows if r["stepscope_finding"] == fault and r["stepscope_run"] in runs)
+        return {(labels["stepscope_run"], labels["stepscope_rank"]) for labels in found}
 
     pushed, scraped = seen(victoria, faults), seen(prometheus, faults)
     assert having(pushed, "stall") == {(troubled_run, "0")}
