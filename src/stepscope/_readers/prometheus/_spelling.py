@@ -51,6 +51,11 @@ def exactly(labels: Mapping[str, str]) -> str:
     return ",".join(matcher(label, "=", value) for label, value in labels.items())
 
 
+def process_of(state: Mapping[str, str]) -> dict[str, str]:
+    """The labels of a process's state, but for the text, are those that all its series share."""
+    return {label: value for label, value in state.items() if label not in (NAME, names.TEXT)}
+
+
 def over(milliseconds: int, *matchers: str) -> str:
     return f"{{{','.join(matchers)}}}[{milliseconds}ms]"
 
