@@ -418,7 +418,7 @@ class Run:
 
     @property
     def state(self) -> str:
-        if len(self.attempts) > 1:  # the latest may have fewer ranks
+        if len(self.attempts) > 1 and self.attempts[-1].state:  # the latest may have fewer ranks
             return self.attempts[-1].state
         return worst_state(rank.state for rank in self.ranks)
 

@@ -353,7 +353,9 @@ def test_native_metrics_count_once_and_operators_give_way(tmp_path):
 
     spans = jobs.stored_spans(tmp_path)
     by_id = {span["spanId"]: span for span in spans}
-    steps = {s["traceId"]: s["attributes"]["stepscope.step"] for s in spans if "train" in s["name"]}
+    steps = {
+        s["traceId"]: s["attributes"]["stepscope.step"] for s in spans if s["name"] == "train step"
+    }
     products = [span for span in spans if "MatMul" in span["name"]]
     assert {steps[span["traceId"]] for span in products} == {3}
     assert {by_id[span["parentSpanId"]]["name"] for span in products} == {"compute"}

@@ -1,5 +1,6 @@
 """Restarts, goodput and endings, from what real processes stored."""
 
+import itertools
 import shutil
 import signal
 
@@ -11,6 +12,8 @@ from stepscope._reports import data, page, text
 from stepscope._run import Run
 from stepscope.advisor._rules import advise, time_lost
 from support import jobs, runs
+from support.events import events, play
+from support.recording import Recording
 
 PRELUDE = """
     import multiprocessing, os, signal, sys, time
@@ -179,6 +182,15 @@ def test_the_verdict_of_stepscope_run_knows_any_exit_status(tmp_path):
     printed = record(tmp_path, "train(); raise SystemExit(5)", 5, jobs.STEPSCOPE_RUN).stderr
     assert "CRASHED  The job ended with exit status 5 after 30 steps" in printed
     assert "HEALTHY" not in printed
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(60, "SIGTERM"), (180, "running")])
+def test_a_job_that_trains_on_was_not_stopped_by_its_signal(seconds, state):
+    recording = Recording()
+    play(recording.loop, recording.clock, events("DFBU"))
+    recording.runtime.flush_in_peril("SIGTERM")
+    play(recording.loop, recording.clock, events("DFBU" * 10, itertools.repeat(seconds / 40)))
+    assert recording.runtime.metrics.text(names.STATE).value() == state
 
 
 WAITS = """

@@ -154,7 +154,7 @@ def test_hostile_and_long_names_stay_text_at_any_width(tmp_path):
     assert min(map(int, re.findall(r"\d+", shown[0]["background"]))) > 200
     assert not {"script", "img", "a"} & set(shown[0]["tags"])
     for one in shown:
-        assert (one["sections"], one["fetched"], one["overflow"]) == (SECTIONS, 0, 0)
+        assert (one["sections"], one["fetched"], one["overflow"]) == (["ending", *SECTIONS], 0, 0)
         assert (one["tags"], one["attributes"]) == (shown[0]["tags"], shown[0]["attributes"])
     assert shown[1]["text"].count(HOSTILE[:-2] + "\\u202e\\ud800") > 30
 

@@ -91,6 +91,8 @@ def _print_verdict(
         say(seen)
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
+    if status and run.state.startswith(names.EXIT_STATUS):
+        say(f"the job exited with status {status}.")
 
 
 def _why_no_report(folder: Path, status: int, seen: str) -> str:

@@ -12,6 +12,7 @@ from stepscope._runtime.identity import Identity, host
 from stepscope._runtime.interruptions import tolerate
 
 SERVICE_NAME = "training"
+_INSTANCE = "service.instance.id"
 
 
 def describe_process(identity: Identity) -> Resource:
@@ -26,6 +27,8 @@ def describe_process(identity: Identity) -> Resource:
         "host.name": found.attributes.get("host.name", host()),
         "process.pid": os.getpid(),
     }
+    if instance := found.attributes.get(_INSTANCE):  # the same, if it records again in an exit hook
+        ours[_INSTANCE] = identity.instances.setdefault(os.getpid(), str(instance))
     if str(found.attributes.get("service.name", "unknown_service")).startswith("unknown_service"):
         ours["service.name"] = SERVICE_NAME
     return found.merge(Resource(ours))
@@ -45,7 +48,7 @@ def _detect() -> Resource:
     with tolerate(RuntimeError):  # it uses a thread pool, of which none starts once `main` is over
         return Resource.create()
     defaults = {
-        "service.instance.id": str(uuid.uuid4()),
+        _INSTANCE: str(uuid.uuid4()),
         "telemetry.sdk.language": "python",
         "telemetry.sdk.name": "opentelemetry",
         "telemetry.sdk.version": sdk_version,

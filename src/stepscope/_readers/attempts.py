@@ -76,6 +76,12 @@ def build_attempts(processes: Iterable[Process]) -> tuple[Attempt, ...]:
     return tuple(attempts)
 
 
+def rank_states(processes: Iterable[Process]) -> dict[int, str]:
+    """Those of the latest processes to train: a helper's ending says nothing of the job's."""
+    in_order = sorted(processes, key=lambda process: (process.trains, process.last_heard))
+    return {process.rank: process.state for process in in_order if process.state}
+
+
 def _group(processes: list[Process]) -> list[list[Process]]:
     """The next attempt begins when a rank that has ended is heard from again."""
     groups: list[list[Process]] = []

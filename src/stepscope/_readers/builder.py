@@ -4,11 +4,12 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._names import Definition
-from stepscope._readers.attempts import Process, build_attempts
+from stepscope._readers.attempts import Process, build_attempts, rank_states
 from stepscope._readers.history import History
 from stepscope._readers.ranks import build_rank, with_loops
 from stepscope._readers.totals import LOOPS, Labels, Series, Totals, pop_loop
@@ -74,16 +75,18 @@ class RunBuilder:
     def set_unit(self, name: str, unit: str) -> None:
         self._units[name] = unit
 
-    def build(self, processes: Iterable[Process] = ()) -> Run:
+    def build(self, processes: Sequence[Process] = ()) -> Run:
+        states = rank_states(processes)
         ranks = {number: totals.by_loop() for number, totals in sorted(self._totals.items())}
         seen = {n for loops in ranks.values() for n, own in loops.items() if own.shows_a_loop()}
         # Inference is a loop only in a run that does not train.
         listed = [loop for loop in LOOPS if loop in seen] or [loop for loop in seen if loop]
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
+        built = (self._rank(number, listed, loops) for number, loops in ranks.items())
         return Run(
             name=self._name,
-            ranks=tuple(self._rank(number, listed, loops) for number, loops in ranks.items()),
+            ranks=tuple(replace(rank, state=states.get(rank.number, rank.state)) for rank in built),
             attempts=build_attempts(processes),
             started=min(self._started, self._updated),
             updated=self._updated,

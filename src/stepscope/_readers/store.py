@@ -17,7 +17,7 @@ from stepscope._readers.builder import RunBuilder
 from stepscope._readers.files import Lines, run_name
 from stepscope._readers.otlp import rank_and_labels, required
 from stepscope._readers.totals import Labels
-from stepscope._run import KILLED, Histogram, Rank, Run
+from stepscope._run import KILLED, Histogram, Run
 from stepscope._runtime import identity
 from stepscope_exporters._layout import signal_files
 
@@ -57,11 +57,7 @@ class StoredRun:
             for points in lines.read(self._parse):
                 for add, rank, time, name, labels, value in points:
                     add(rank, time, name, labels, value)
-        run, by_rank = builder.build(processes := self._present()), defaultdict(list)
-        for process in processes:
-            by_rank[process.rank].append(process)
-        ranks = tuple(_with_state(rank, by_rank[rank.number]) for rank in run.ranks)
-        return dataclasses.replace(run, ranks=ranks, is_partial=bool(builder.notes))
+        return dataclasses.replace(builder.build(self._present()), is_partial=bool(builder.notes))
 
     def _parse(self, line: bytes) -> Iterator[_Point]:
         builder = self._builder
@@ -105,12 +101,6 @@ class StoredRun:
 def _origin(resource: bytes) -> _Origin:
     about = dict(rank_and_labels(resource)[1])
     return _Origin(*(about.get(key, "") for key in _ORIGIN))
-
-
-def _with_state(rank: Rank, processes: list[Process]) -> Rank:
-    """That of the latest process to train: a helper's ending says nothing of the job's."""
-    latest = max(processes, key=lambda p: (p.trains, p.last_heard), default=None)
-    return dataclasses.replace(rank, state=latest.state) if latest else rank
 
 
 def read_run(folder: Path, progress: Progress = iter) -> Run:

@@ -416,6 +416,7 @@ class Loop:
         self.aggregate()
         self._profiler.before_step(publisher := self.publisher)
         runtime.keep_up()
+        runtime.notice_survival()
         self._prober.after_update(self, ends_step := self._ends_step(told_by))
         steps = 1 if self._prober.is_busy else publisher.policy.steps_per_batch()
         self.steps_until_batch = min(steps, self._nesting.after_update(ends_step) or steps)

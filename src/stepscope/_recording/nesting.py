@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import weakref
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,8 @@ class Nesting:
     """A loop's. It changes the context only on the loop's thread, and only between steps."""
 
     def __init__(self, loop: "Loop") -> None:
-        self._loop, self._runtime = loop, loop.runtime
+        self._loop: Loop = weakref.proxy(loop)
+        self._runtime = loop.runtime
         self._pid = os.getpid()
         self._step: _ComingStep | None = None
         self._given_out: deque[_ComingStep] = deque()  # other threads only append

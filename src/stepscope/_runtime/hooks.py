@@ -74,6 +74,10 @@ class ProcessHooks:
         self._replacements = None
         return bool(sigterm and sigterm.was_received)
 
+    def forget_sigterm(self) -> None:
+        if self._sigterm:
+            self._sigterm.was_received = False
+
     def _ending(self, told: str) -> str:
         is_by_choice = told == names.FINISHED or told.startswith(names.EXIT_STATUS)
         return _SIGTERM if self.release() and is_by_choice else told

@@ -30,6 +30,7 @@ class Identity:
     """A forked child keeps its ancestor's."""
 
     def __init__(self) -> None:
+        self.instances: dict[int, str] = {}  # OpenTelemetry's id of each process, by its pid
         self._first_pid = os.getpid()
         self._told: tuple[int, int] | None = None
         self._derived_run = ""

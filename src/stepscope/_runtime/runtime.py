@@ -5,6 +5,7 @@ Importing this module imports nothing of OpenTelemetry.
 
 import atexit
 import functools
+import math
 import os
 import sys
 import threading
@@ -31,6 +32,7 @@ from stepscope._runtime import current, descriptors, settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.hooks import ProcessHooks
 from stepscope._runtime.identity import Identity, host
+from stepscope._runtime.interruptions import tolerate
 from stepscope._runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from stepscope._recording.probes import StartProbe
 
 _SECONDS_BETWEEN_ATTEMPTS = 1.0
+_SECONDS_IN_PERIL = 120.0  # longer than schedulers wait between SIGTERM and SIGKILL
 
 
 class Listeners:
@@ -97,6 +100,7 @@ class Runtime:
         self._known_providers: list[Any] = []
         self._run_trace: RunTrace | None = None
         self._stopped_at: float | None = None
+        self._safe_at = math.inf  # after a signal that the job handles
         for of_the_process in ("born_at", "_unix_birth"):
             vars(self).pop(of_the_process, None)
 
@@ -133,8 +137,9 @@ class Runtime:
 
     @functools.cached_property
     def born_at(self) -> float:
-        with isolated():
+        with isolated(), tolerate(OSError):  # such as for want of a descriptor
             return self.clock() - clocks.process_age()
+        return self.clock()
 
     @property
     def run_trace(self) -> RunTrace | None:
@@ -246,8 +251,17 @@ class Runtime:
         with self._lifecycle:
             if self._is_open:
                 self.metrics.text(names.STATE).set(state)
+                self._safe_at = self.clock() + _SECONDS_IN_PERIL
                 self.registry.collect()
                 self.sinks.flush(foreign=True)
+
+    def notice_survival(self) -> None:
+        """The job has made a step, so a signal that came long ago did not end it."""
+        if self.clock() > self._safe_at:
+            self._safe_at = math.inf
+            self.metrics.text(names.STATE).set(names.RUNNING)
+            if self._hooks:
+                self._hooks.forget_sigterm()
 
     @guarded
     def stop(self, state: str = names.FINISHED, flush_foreign: bool = False) -> None:

@@ -39,7 +39,7 @@ def a_daemon_thread_trains_to_the_last():
     say("done")
 
 
-@job(20, status=4, protocol="http/protobuf")
+@job(20, status=4, state="exit status 4", protocol="http/protobuf")
 def the_job_skips_its_exit_hooks():
     train(20)
     say("done")

@@ -37,8 +37,7 @@ def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
     points.finish()
     _notice_silence(points.processes)
     run = builder.build(points.processes)
-    ranks = tuple(_with_state(rank, points.processes) for rank in run.ranks)
-    run = dataclasses.replace(run, ranks=ranks, is_partial=bool(client.warnings))
+    run = dataclasses.replace(run, is_partial=bool(client.warnings))
     return dataclasses.replace(run, notes=(*run.notes, *_notes(run, found, client)))
 
 
@@ -58,13 +57,6 @@ def _is_replaced(process: Process, attempts: tuple[Attempt, ...]) -> bool:
     if len(attempts) < 2 or not process.trains:
         return False
     return process.first_heard <= attempts[-1].started and process.last_heard <= attempts[-2].ended
-
-
-def _with_state(rank: Rank, processes: list[Process]) -> Rank:
-    """That of the latest process to train: a helper's ending says nothing of the job's."""
-    own = [process for process in processes if process.rank == rank.number]
-    latest = max(own, key=lambda process: (process.trains, process.last_heard), default=None)
-    return dataclasses.replace(rank, state=latest.state) if latest else rank
 
 
 def _warnings(client: Client) -> Iterator[str]:
