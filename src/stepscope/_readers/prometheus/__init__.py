@@ -12,7 +12,7 @@ from stepscope._readers.prometheus._fetch import fetch
 from stepscope._readers.prometheus._points import Points
 from stepscope._readers.prometheus._queries import Queries
 from stepscope._readers.prometheus._search import LONGEST_PAUSE_DAYS, Found, find, recent_names
-from stepscope._run import KILLED, SILENT, Attempt, Rank, Run
+from stepscope._run import KILLED, SILENT, Attempt, Run
 from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
