@@ -46,11 +46,12 @@ class TracePolicy:
             self._learn_usual()
         self._block_steps += count
         self._block_seconds += seconds * count
-        # Halfway between two steps that may be traced, so that the next one is known ahead.
-        if (number + _HALF_STRIDE) % BASE_STRIDE < count and not self._fixed_stride:
-            self._stride = self._widened_stride()
-        traced = number % self._stride < count or self._seen <= FIRST_STEPS
-        traced = traced or number in self.profiled
+        traced = self._seen <= FIRST_STEPS or number in self.profiled
+        if number % (self._fixed_stride or _HALF_STRIDE) < count:
+            # Halfway between two steps that may be traced, so that the next one is known ahead.
+            if (number + _HALF_STRIDE) % BASE_STRIDE < count and not self._fixed_stride:
+                self._stride = self._widened_stride()
+            traced |= number % self._stride < count
         if not traced and not slow:
             return False, False
         return (traced and rank_traces(self._identity)) or (slow and self._spend_slow(at)), slow
