@@ -9,9 +9,10 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
 
+# Three workers fill two cores, since many tests wait.
 test: .venv/dev
 	$(BIN)/python -m compileall -q src instrumentation exporters
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 e2e: .venv/dev
 	.ci/install-servers

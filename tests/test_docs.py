@@ -9,8 +9,9 @@ from support import jobs
 
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").rglob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+WITH_TESTS_OF_THEIR_OWN = ("train_digits", "tensorflow_job", "litert_job")
 EXAMPLES = sorted(
-    set((jobs.ROOT / "examples").glob("*.py")) - {jobs.ROOT / "examples/train_digits.py"}
+    path for path in jobs.ROOT.glob("examples/*.py") if path.stem not in WITH_TESTS_OF_THEIR_OWN
 )
 
 

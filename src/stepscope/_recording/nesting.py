@@ -77,7 +77,8 @@ class Nesting:
             self._step = None
             return None
         ordinal, number, count = self._loop.coming_step()
-        if ends_step:
+        ahead = self._steps_ahead(ordinal, number, count)
+        if ends_step and (self._step or ahead <= count):
             spans = self._runtime.sinks.spans
             self._step, span = self._foresee(), spans.own_context()
             # A span that lasts for less than a step keeps its own children.
@@ -87,7 +88,7 @@ class Nesting:
                 spans.stand_down()
             elif is_around_steps or not span.is_valid or spans.has_stand_in():
                 self._stand_in()
-        return 1 if self._step else max(self._steps_ahead(ordinal, number, count) - count, 1)
+        return 1 if self._step else max(ahead - count, 1)
 
     def end(self) -> None:
         self._step = None
