@@ -333,7 +333,7 @@ GOODPUT = _metric("gauge", "stepscope.goodput", "1",
     "Share of the process's life in steps, without stalls, compiling, evaluation and checkpoints")
 START_TIME = _metric("gauge", "stepscope.start.time", "s", "Unix time at which the process began")
 RESUMED_STEP = _metric("gauge", "stepscope.resumed.step", "{step}",
-    "The trainer's own count of steps before the process's first, where it has one")
+    "The trainer's own count of steps before the process's first; -1 if it does not count steps")
 CHECKPOINT_STEP = _metric("gauge", "stepscope.checkpoint.step", "{step}",
     "Steps that the process had done when it last saved a checkpoint")
 STATE = _metric("text", "stepscope.state", "",

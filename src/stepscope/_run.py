@@ -422,12 +422,6 @@ class Run:
             return self.attempts[-1].state
         return worst_state(rank.state for rank in self.ranks)
 
-    def ended_by(self, state: str) -> "Run":
-        """What only the job's parent has seen."""
-        ranks = tuple(replace(rank, state=state) for rank in self.ranks)
-        latest = [replace(attempt, state=state) for attempt in self.attempts[-1:]]
-        return replace(self, ranks=ranks, attempts=(*self.attempts[:-1], *latest))
-
     @functools.cached_property
     def goodput_parts(self) -> Seconds:
         """The wall time from the first attempt's start to the last one's end."""

@@ -93,7 +93,8 @@ def test_the_wall_time_is_split_over_the_attempts():
         ({"resumed": 500, "saved": 90}, {"resumed": 550}, 50),  # it took an older checkpoint
         ({"resumed": 0}, {"resumed": 0}, 80),
         ({"resumed": 0, "saved": 50}, {"resumed": 104}, 0),  # its last steps were never stored
-        ({"saved": 100}, {}, 0),
+        ({"resumed": -1, "saved": 85}, {"resumed": -1}, 15),  # Lightning with two optimizers
+        ({"saved": 100}, {}, None),  # saving may be what failed
         ({}, {}, None),
     ],
 )
@@ -118,9 +119,38 @@ def test_an_attempt_begins_when_a_rank_that_has_ended_comes_back(lives, ranks):
 
 
 def test_a_start_after_a_clean_end_is_no_loss():
-    run = run_of(life(0, 1000, 50, "finished", 40), life(0, 90_000, 50, "finished", 40))
+    run = run_of(life(0, 1000, 50, "finished", 40, saved=5), life(0, 9000, 50, "finished", 40))
+    assert run.attempts[1].redone_steps == 0
     assert time_lost(advise(run)) == 0
     assert "HEALTHY" in screen(run)
+
+
+@pytest.mark.parametrize("in_phase", [0, 300])
+def test_a_stall_that_lasts_to_the_end_takes_nothing_from_the_steps(in_phase):
+    """Its time is in a phase only if the process lived to close that."""
+    process = life(0, 1000, 410, "running", 100, compute=100 + in_phase)
+    process.hear(0, 1410, names.STALL_TIME.name, ((names.PHASE, "compute"),), 300)
+    process.hear(0, 1410, names.STALL_AGE.name, (), 300)
+    parts = run_of(process).goodput_parts
+    assert (parts["productive"], parts["stalled"], parts["other"]) == (100, 300, 0)
+
+
+def test_a_parent_is_no_restart_of_its_child():
+    parent, child = life(0, 1000, 60, "finished", 20, startup=30), life(0, 1005, 15, "finished", 4)
+    assert len(build_attempts([child, parent])) == 1
+
+
+def test_a_restart_that_fails_in_its_first_step(tmp_path):
+    record(tmp_path, "train(); raise OSError", 1)
+    failing = """
+    from stepscope.instrumentation import current_loop
+    current_loop().begin_step()
+    raise MemoryError
+    """
+    record(tmp_path, failing, 1)
+    run = jobs.stored_run(tmp_path)
+    assert [(a.steps, a.state) for a in run.attempts] == [(30, "OSError"), (0, "MemoryError")]
+    assert "CRASHED  The job raised MemoryError in attempt 2" in screen(run)
 
 
 def test_a_killed_job_that_is_started_again(tmp_path):
@@ -156,6 +186,7 @@ def test_the_released_format_has_an_attempt(tmp_path):
     [
         ("train(); 1 / 0", 1, "ZeroDivisionError"),
         ("train(); sys.exit(3)", 3, "exit status 3"),
+        ("stepscope.instrument(); sys.exit(train() or 1)", 1, "exit status 1"),
         ("train(); os._exit(4)", 4, "exit status 4"),
         ("train()\n    try: {}[0]\n    except KeyError: sys.exit(1)", 1, "KeyError"),
         ("train()\n    try: sys.exit(2)\n    except SystemExit: pass", 0, "finished"),
@@ -182,6 +213,8 @@ def test_the_verdict_of_stepscope_run_knows_any_exit_status(tmp_path):
     printed = record(tmp_path, "train(); raise SystemExit(5)", 5, jobs.STEPSCOPE_RUN).stderr
     assert "CRASHED  The job ended with exit status 5 after 30 steps" in printed
     assert "HEALTHY" not in printed
+    run = jobs.stored_run(tmp_path)
+    assert (run.state, run.is_partial, len(run.attempts)) == ("exit status 5", False, 1)
 
 
 @pytest.mark.parametrize(("seconds", "state"), [(60, "SIGTERM"), (180, "running")])
@@ -214,6 +247,7 @@ WAITS = """
         ("pass", "pass", 0, True),
         ("pass", "train(1); os._exit(0)", 0, True),
         ("pass", "1 / 0", 1, True),
+        ("pass", "with stepscope.phase('forward'): sys.exit(2)", 2, True),
         ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", "pass", -signal.SIGTERM, False),
     ],
 )

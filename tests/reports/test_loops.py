@@ -6,9 +6,9 @@ import re
 import pytest
 
 from stepscope import _names as names
-from stepscope._cli import compare as compare_command
 from stepscope._cli import list as list_command
 from stepscope._cli import main
+from stepscope._cli.sources import RunStore
 from stepscope._readers.builder import RunBuilder
 from stepscope._reports import comparison, data, page, text
 from stepscope._run import StepTrace
@@ -148,9 +148,8 @@ def test_many_loops_fit_a_screen_and_the_page_has_them_all():
     assert re.findall(r"step \d, loop \d", document) == ["step 9, loop 1", "step 8, loop 7"]
 
 
-def test_list_names_the_loop_of_its_verdict(monkeypatch):
-    monkeypatch.setattr(list_command, "read_run", lambda *_: sweep())
-    assert list_command._row(None)[-1] == "input_bound (loop 7)"
+def test_list_names_the_loop_of_its_verdict():
+    assert list_command._row(("sweep", sweep)).cells[-1] == "input_bound (loop 7)"
 
 
 def test_compare_does_not_let_one_loops_gain_hide_anothers_loss():
@@ -164,8 +163,7 @@ def test_compare_does_not_let_one_loops_gain_hide_anothers_loss():
 
 def test_compare_gates_nothing_on_loops_that_do_not_pair_up(monkeypatch, capsys):
     runs = {"old": Job().train(1).run(), "new": Job().train(1, data=0.03).train(2).run()}
-    monkeypatch.setattr(compare_command, "find_run", str)
-    monkeypatch.setattr(compare_command, "read_run", lambda name, _: runs[name])
+    monkeypatch.setattr(RunStore, "reader", lambda _, name: lambda: runs[name])
     assert main(["compare", "old", "new"]) == 0
     assert "old loop 1 and new loop 2. NO CHANGE" in " ".join(capsys.readouterr().out.split())
     assert main(["compare", "old", "new", "--fail-above", "5"]) == 2

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from opentelemetry import trace
+from opentelemetry import context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -88,12 +88,13 @@ def nested(recording, provider, text, steps):
     exporter = InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     recording.runtime.use_providers(provider, None)
+    before = context.get_current()
     recording.loop.start()
     for _ in range(steps):
         provider.get_tracer("job").start_span("own").end()
         play(recording.loop, recording.clock, events(text, iter(lambda: 0.01, None)))
     recording.loop.end()
-    assert trace.get_current_span() is trace.INVALID_SPAN
+    assert context.get_current() == before
     spans = {span.context.span_id: span for span in exporter.get_finished_spans()}
     own = [span for span in spans.values() if span.name == "own"]
     adopting = [spans[span.parent.span_id] for span in own if span.parent]
@@ -120,6 +121,32 @@ def test_a_step_that_the_sampler_drops_is_no_parent(monkeypatch):
     monkeypatch.setenv("STEPSCOPE_TRACE_EVERY", "1")
     provider = TracerProvider(ParentBased(TraceIdRatioBased(0.5)), shutdown_on_exit=False)
     assert 0 < len(nested(Recording(), provider, "DFBU", 100)) < 100
+
+
+def test_a_job_that_restores_its_context_copies_a_span_and_shuts_its_provider_down(tmp_path):
+    source = """
+        import copy, json, stepscope
+        from opentelemetry import baggage, context, trace
+        from opentelemetry.sdk.trace import TracerProvider, export
+
+        provider = TracerProvider()
+        exporter = export.ConsoleSpanExporter(formatter=lambda span: span.to_json(None) + "\\n")
+        provider.add_span_processor(export.BatchSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+        for step in range(5):
+            token = context.attach(baggage.set_baggage("step", step))
+            with stepscope.step():
+                copy.deepcopy(trace.get_current_span())
+                trace.get_tracer("job").start_span("own").end()
+            context.detach(token)
+        provider.shutdown()
+    """
+    script = jobs.write_script(tmp_path, source)
+    printed = jobs.run([*jobs.PLAIN, script], tmp_path, STEPSCOPE_DIR=".stepscope").stdout
+    found = Result([json.loads(line) for line in printed.splitlines()], [], None)
+    assert found.parents("own") == [1, 2, 3, 4, 5]
+    assert found.parents("startup") == found.parents("ending") == ["training run"]
+    assert sum(span["name"] == "training run" for span in jobs.stored_spans(tmp_path)) == 1
 
 
 def test_a_step_that_only_the_run_store_gets_is_no_parent(tmp_path):

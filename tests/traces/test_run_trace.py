@@ -3,6 +3,7 @@
 import pytest
 
 from stepscope._recording import run_trace
+from stepscope._recording.events import Authority, Mark
 from support.events import events, play
 from support.recording import Recording
 
@@ -123,6 +124,14 @@ def test_an_orchestrator_that_does_not_sample_or_makes_no_sense(parent, roots, m
     assert len(traced.named("training run")) == len(traced.named("epoch")) == roots
     assert {len(step.links) for step in traced.named("train step")} == {roots}
     assert ("TRACEPARENT='nonsense'" in caplog.text) == bool(roots)
+
+
+@pytest.mark.parametrize(("numbers", "resumed"), [((41, 42, 43), 40), ((2, 4, 6), -1)])
+def test_a_trainers_numbers_tell_where_it_resumed_only_if_they_count_steps(numbers, resumed):
+    recording = Recording()
+    for number in numbers:
+        recording.loop.end_step(Mark(Authority.FRAMEWORK, number=number))
+    assert recording.metrics()["stepscope.resumed.step"] == resumed
 
 
 def test_tiny_epochs_do_not_flood_it():

@@ -12,7 +12,6 @@ from stepscope._cli import job, say
 from stepscope._errors import InputError
 from stepscope._readers.files import store_root
 from stepscope._runtime import settings
-from stepscope._runtime.endings import of_status
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity
 from stepscope_exporters._layout import run_folder
@@ -70,8 +69,8 @@ def _print_verdict(
     words: tuple[str, ...], folder: Path, earlier: set[str], status: int, seen: str
 ) -> None:
     """Whatever happens here, the exit status stays the job's."""
-    from stepscope._cli import terminal
-    from stepscope._readers.store import read_run
+    from stepscope._cli import exit_status, terminal
+    from stepscope._readers.store import StoredRun
     from stepscope._reports import text
     from stepscope.advisor._rules import advise
 
@@ -79,19 +78,23 @@ def _print_verdict(
         say(_why_no_report(folder, status, seen))
         return
     try:
-        run = read_run(folder, terminal.with_progress)
+        run = (stored := StoredRun(folder)).read(terminal.with_progress)
+        if status and run.state == names.FINISHED:
+            began = run.attempts[-1].started if len(run.attempts) > 1 else 0.0
+            new = (folder / name for name in _recordings(folder) - earlier)
+            latest = [path for path in new if path.stat().st_mtime > began]
+            exit_status.store(folder.parent, run.name, latest, status)
+            run = stored.read()
     except (InputError, OSError) as error:
         say(f"no report: {error}")
         return
-    if status and run.state == names.FINISHED:
-        run = run.ended_by(of_status(status))
     click.echo(err=True)
     terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
-    if status and run.state.startswith(names.EXIT_STATUS):
+    if status and run.state.startswith((names.EXIT_STATUS, names.FINISHED)):
         say(f"the job exited with status {status}.")
 
 

@@ -11,7 +11,7 @@ from stepscope import _names as names
 from stepscope._diagnostics import locations, stacks
 from stepscope._export.record import SpanRecord
 from stepscope._metrics.own import OwnMetrics
-from stepscope._recording.events import Role
+from stepscope._recording.events import Activity, Role, Signal
 from stepscope._recording.loop import Loop
 from stepscope._runtime import settings
 from stepscope._runtime.guard import warn
@@ -28,10 +28,19 @@ class _Stall:
     since: float
     counted_until: float
     metrics: OwnMetrics
-    labels: tuple[str, ...]
-    attributes: dict[str, Any]
-    step: tuple[OwnMetrics, int]  # that it came in
-    frame: stacks.Frame | None  # the user's innermost
+    labels: tuple[str, ...] = ()
+    attributes: dict[str, Any] | None = None
+    frame: stacks.Frame | None = None  # the user's innermost
+    next_event_at: float | None = None
+    went_on: bool = False
+
+    def observe(self, flat: list[Any]) -> None:
+        """An exception that breaks the wait makes events too, but starts no work on the model."""
+        for kind, at, detail in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
+            if at > self.since and not self.went_on:
+                self.next_event_at = self.next_event_at or at
+                is_work = isinstance(kind, Activity) and kind.phase in names.MODEL_PHASES
+                self.went_on = is_work or (kind is Signal.END_STEP and detail.count > 0)
 
     def count(self, until: float) -> None:
         if until > self.counted_until:
@@ -47,15 +56,15 @@ class StallDetector:
         self._loop, self._runtime = loop, loop.runtime
         self._fixed_seconds = settings.STALL_SECONDS.get()
         self._stall: _Stall | None = None
-        self._latest: _Stall | None = None  # even if it is over
+        self._latest: _Stall | None = None  # until the loop has gone on
         self._worked_at = self._progress_at = 0.0
         self._suspensions: list[tuple[float, float]] = []
         self._cpu = (loop.runtime.clock(), time.process_time())
 
     @property
     def has_stalled(self) -> bool:
-        """And no step has followed."""
-        return self._stall is not None or not (self._latest is None or self._went_on(self._latest))
+        """And has not gone on since."""
+        return self._latest is not None
 
     def check(self, now: float) -> None:
         progress_at = max(self._loop.position().since, self._last_work(now))
@@ -63,8 +72,10 @@ class StallDetector:
             progress_at = now  # a server or a prompt may wait for its next request for ever
         if progress_at > self._progress_at:
             if self._stall:
-                self._end(self._stall, self._loop.detector.resumed_at or progress_at)
+                self._end(self._stall, self._stall.next_event_at or progress_at)
             self._progress_at = progress_at
+        if self._latest and self._latest.went_on and not self._stall:
+            self._latest = self._loop.detector.observer = None
         self._suspensions = [(a, b) for a, b in self._suspensions if b > progress_at]
         since = progress_at + sum(b - max(a, progress_at) for a, b in self._suspensions)
         if self._stall:
@@ -73,7 +84,7 @@ class StallDetector:
             self._stall = self._latest = self._begin(since, now)
 
     def settle(self, state: str) -> None:
-        """The process ends. An exception that breaks a wait makes events, but is no progress."""
+        """The process ends."""
         if not (stall := self._latest):
             return
         loop, now = self._loop, self._runtime.clock()
@@ -81,23 +92,17 @@ class StallDetector:
         if self._ends_stuck(stall, state, now):
             stall.count(now if self._stall else stall.counted_until)
         elif self._stall:
-            self._end(stall, loop.detector.resumed_at or now)
+            self._end(stall, stall.next_event_at or now)
 
     def _ends_stuck(self, stall: _Stall, state: str, now: float) -> bool:
         thread = self._loop.thread
         is_free = thread is threading.current_thread() or not thread.is_alive()
-        if self._went_on(stall) or (state == names.FINISHED and is_free):
+        if stall.went_on or (state == names.FINISHED and is_free):
             return False
         if (unwound := getattr(sys, "last_traceback", None)) and stall.frame and is_free:
             lines = {(frame.f_code, line) for frame, line in traceback.walk_tb(unwound)}
             return (stall.frame.code, stall.frame.line) in lines
         return bool(self._stall) or now - stall.counted_until < _SECONDS_TO_UNWIND
-
-    def _went_on(self, stall: _Stall) -> bool:
-        return self._step() != stall.step
-
-    def _step(self) -> tuple[OwnMetrics, int]:
-        return self._loop.metrics, self._loop.coming_step()[0]
 
     def excuse(self, start: float, end: float) -> None:
         """The process was suspended, so it could make no progress."""
@@ -123,9 +128,10 @@ class StallDetector:
 
     def _begin(self, since: float, now: float) -> _Stall:
         loop, runtime = self._loop, self._runtime
-        loop.detector.resumed_at = None
-        runtime.start()
         activity, metrics = loop.position().activity, loop.metrics
+        stall = _Stall(since, since, metrics)
+        loop.detector.observer = stall.observe  # first, since the loop may go on at any time
+        runtime.start()
         stack = stacks.of_thread(loop.thread.ident or 0)
         location = locations.of_stack(stack, {frame.code for frame in loop.call_stack})
         report = f"training thread:\n{locations.describe(stack)}"
@@ -145,12 +151,12 @@ class StallDetector:
         attributes = {names.STEP: step, names.PHASE: activity.phase}
         attributes |= {names.FUNCTION: location.function, **runtime.identity.attributes()}
         attributes |= dict(metrics.labels)
-        with_stacks = {**attributes, names.STACKS: report}
-        self._send(SpanRecord(names.STALL_SPAN, since, now, with_stacks, "stall"))
         work = location.work if location.work == names.INHERITED_LOCK else ""
         labels = activity.phase, *location.labels(), "true" * waiting, work
         frame = next((frame for frame in stack if locations.is_users(frame.code)), None)
-        stall = _Stall(since, since, metrics, labels, attributes, self._step(), frame)
+        stall.labels, stall.attributes, stall.frame = labels, attributes, frame
+        with_stacks = {**attributes, names.STACKS: report}
+        self._send(SpanRecord(names.STALL_SPAN, since, now, with_stacks, "stall"))
         stall.count(now)
         runtime.flush_soon()
         return stall

@@ -1,5 +1,6 @@
 """Stands in the job's context for a step, whose span is built only when the step has ended."""
 
+import copy
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,12 @@ class StepParent(wrapt.ObjectProxy):  # type: ignore[misc, unused-ignore]
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__wrapped__.__reduce_ex__(protocol)

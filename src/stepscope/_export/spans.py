@@ -90,7 +90,9 @@ class SpanSender:
 
     def stand_down(self) -> None:
         if self.has_stand_in():
-            context.attach(trace.set_span_in_context(own_span()))
+            span, found = own_span(), context.get_current().items()
+            rest = context.Context((k, v) for k, v in found if type(v) is not StepParent)
+            context.attach(rest if span is trace.INVALID_SPAN else trace.set_span_in_context(span))
 
     def begin(
         self, tracers: list[trace.Tracer], name: str, attributes: dict[str, Any] | None

@@ -1,8 +1,9 @@
 """Sorts a run's processes into attempts, by when each of them lived."""
 
 import math
+import operator
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stepscope import _names as names
@@ -13,6 +14,8 @@ _COUNTERS = (names.STEPS, names.PHASE_TIME, names.OUTSIDE_TIME, names.STALL_TIME
 _GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP, names.STALL_AGE)
 OF_A_PROCESS = frozenset(m.name for m in (names.STATE, names.OVERLAP_TIME, *_COUNTERS, *_GAUGES))
 _GAUGE_NAMES = {metric.name for metric in _GAUGES}
+_MAY_BE_MEANT = ("", names.FINISHED, "SIGTERM")
+_FROM_OUTSIDE = (KILLED, "SIGTERM", "KeyboardInterrupt")
 _INFERENCE = (names.LOOP, names.INFERENCE)
 
 
@@ -67,30 +70,43 @@ class Process:
         return found
 
 
-def build_attempts(processes: Iterable[Process]) -> tuple[Attempt, ...]:
-    """A process that does not train, such as a helper of the job's, makes no attempt."""
-    groups = _group([process for process in processes if process.trains])
+def build_attempts(processes: Sequence[Process]) -> tuple[Attempt, ...]:
+    groups = _group(_ranks_among(processes))
     attempts: list[Attempt] = []
     for group in groups:
         attempts.append(_attempt(group, attempts, is_over=group is not groups[-1]))
     return tuple(attempts)
 
 
-def rank_states(processes: Iterable[Process]) -> dict[int, str]:
-    """Those of the latest processes to train: a helper's ending says nothing of the job's."""
-    in_order = sorted(processes, key=lambda process: (process.trains, process.last_heard))
+def rank_states(processes: Sequence[Process]) -> dict[int, str]:
+    """A helper's ending says nothing of the job's, so it counts only where there is no other."""
+    by_time = operator.attrgetter("last_heard")
+    in_order = [*sorted(processes, key=by_time), *sorted(_ranks_among(processes), key=by_time)]
     return {process.rank: process.state for process in in_order if process.state}
+
+
+def _ranks_among(processes: Sequence[Process]) -> list[Process]:
+    """Those that train, and those that fail before a step while none trains. The rest help."""
+    training = [process for process in processes if process.trains]
+    failed = [p for p in processes if p.state not in _MAY_BE_MEANT and not p.trains]
+    return training + [
+        process
+        for process in (failed if training else ())
+        if not any(
+            t.started < process.last_heard and process.first_heard < t.last_heard for t in training
+        )
+    ]
 
 
 def _group(processes: list[Process]) -> list[list[Process]]:
     """The next attempt begins when a rank that has ended is heard from again."""
     groups: list[list[Process]] = []
     ends: dict[int, float] = {}  # of the latest group's ranks
-    for process in sorted(processes, key=lambda process: process.first_heard):
+    for process in sorted(processes, key=lambda process: process.started):
         if not groups:
             groups.append([])
         elif (end := ends.get(process.rank, math.inf)) < process.first_heard:
-            # With more ranks than before, a new one may have been the first to be heard from.
+            # With more ranks than before, a new one may have been the first to start.
             early = [p for p in groups[-1] if p.started > end and p.last_heard > process.started]
             groups[-1:] = [[p for p in groups[-1] if p not in early], early]
             ends = {p.rank: p.last_heard for p in early}
@@ -106,6 +122,7 @@ def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) ->
         started = max(started, min(earlier[-1].ended, *(p.first_heard for p in processes)))
     lead = min(processes, key=lambda process: (-process.steps, process.rank))
     resumed = lead.gauge(names.RESUMED_STEP)
+    resumed = None if resumed == -1 else resumed
     saved = [step for p in processes if (step := p.gauge(names.CHECKPOINT_STEP)) is not None]
     return Attempt(
         started=started,
@@ -123,27 +140,34 @@ def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) ->
 
 def _parts(process: Process, delay: float) -> dict[str, float]:
     phases, stalls = (process.by(m, names.PHASE) for m in (names.PHASE_TIME, names.STALL_TIME))
-    counted = phases.total()
-    once = max(1 - process.by(names.OVERLAP_TIME).total() / counted, 0) if counted else 1
-    phases -= stalls  # one that never ended is in no phase, but nor is it told from one that did
-    startup = process.by(names.OUTSIDE_TIME, names.PART)[names.STARTUP]
+    outside, stalled = process.by(names.OUTSIDE_TIME, names.PART), stalls.total()
+    counted = max(phases.total() - process.by(names.OVERLAP_TIME).total(), 0)
+    once = counted / (phases.total() or 1)
+    # A stall that lasted to the end is in no phase, as far as the process's life has room for it.
+    room = process.last_heard - process.started - counted - outside.total() + outside[names.ENDING]
+    if stalls:
+        phase = max(stalls, key=stalls.__getitem__)
+        stalls[phase] -= min(process.by(names.STALL_AGE).total(), max(room, 0))  # type: ignore[assignment]
+    phases -= +stalls
     pauses = {phase: phases.pop(phase, 0) * once for phase in (names.COMPILE, *names.PAUSES)}
+    startup = outside[names.STARTUP] if process.steps else room - stalled
     return {
         names.PRODUCTIVE: phases.total() * once,
-        names.STARTUP: delay + startup + pauses.pop(names.COMPILE),
+        names.STARTUP: max(delay + startup, 0) + pauses.pop(names.COMPILE),
         **pauses,
-        names.STALLED: stalls.total(),
+        names.STALLED: stalled,
     }
 
 
 def _redone_steps(earlier: list[Attempt], resumed: float | None, steps: int) -> int | None:
     """By the framework's step numbers, or else all that came after the last checkpoint."""
-    if not earlier:
+    before = next((attempt for attempt in reversed(earlier) if attempt.steps), None)
+    if not (before and steps) or before.state == names.FINISHED:
         return 0
-    before = earlier[-1]
     if resumed is not None and before.resumed_step is not None:
         reached = max(a.resumed_step + a.steps for a in earlier if a.resumed_step is not None)
         return min(max(reached - round(resumed), 0), steps)
-    if before.saved_steps is None:
+    may_have_failed = before.saved_steps == before.steps and before.state not in _FROM_OUTSIDE
+    if before.saved_steps is None or may_have_failed:  # in that very checkpoint
         return None
     return min(max(before.steps - before.saved_steps, 0), steps)

@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any
 
 from stepscope import _names as names
@@ -32,7 +33,7 @@ class StepDetector:
         self.activity = IDLE
         self.authority = Authority.DETECTION
         self.last_event_at = 0.0
-        self.resumed_at: float | None = 0.0  # set it to None to learn when the next event comes
+        self.observer: Callable[[list[Any]], None] | None = None  # of the events, after a stall
         self.looping = False  # a step has ended since the loop began
         self.has_steps = False  # if only a pending one; its owner may clear this
         self.seen: Counter[Activity] = Counter()  # until the first step, to say why there is none
@@ -63,8 +64,8 @@ class StepDetector:
 
     def feed(self, flat: list[Any]) -> None:
         """Take each event's kind, time and detail. An interrupt loses no more than one event."""
-        if self.resumed_at is None and flat:
-            self.resumed_at = flat[1]
+        if self.observer:
+            self.observer(flat)
         left = self._unread.between(self._position, len(self._unread.kinds))
         unread = Columns(left.kinds + flat[::3], left.times + flat[1::3], left.details + flat[2::3])
         self._unread, self._position = unread, 0

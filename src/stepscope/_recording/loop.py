@@ -124,6 +124,8 @@ class Loop:
             self.end_inference()
         if not self.is_running:
             self.start()
+        elif self._nesting.step:
+            self._nesting.restore()
         self._append((Signal.BEGIN_STEP, self._now(), authority))
 
     def end_step(self, mark: Mark = ONE_STEP) -> None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from stepscope import _names as names
 from stepscope._export.record import Ids, SpanRecord
 from stepscope._recording import traces
-from stepscope._recording.trace_policy import shared_trace_id
 from stepscope._runtime.guard import guarded
 
 if TYPE_CHECKING:
@@ -30,9 +29,7 @@ class _ComingStep:
 
     @functools.cached_property
     def ids(self) -> Ids:
-        label = dict(self.publisher.metrics.labels).get(names.LOOP, "")
-        shared = shared_trace_id(self._runtime.identity, self._number, str(label))
-        return self._runtime.sinks.spans.new_ids(shared)
+        return traces.step_ids(self._runtime, self.publisher.metrics, self._number)
 
     @functools.cached_property
     def context(self) -> "SpanContext | None":
@@ -50,7 +47,7 @@ class Nesting:
         self._loop: Loop = weakref.proxy(loop)
         self._runtime = loop.runtime
         self._pid = os.getpid()
-        self._step: _ComingStep | None = None
+        self.step: _ComingStep | None = None
         self._given_out: deque[_ComingStep] = deque()  # other threads only append
         self._seen: tuple[Any, int] = (None, 0)  # the job's own span, and before which step
 
@@ -64,34 +61,41 @@ class Nesting:
     def begin(self, is_outside_step: bool) -> None:
         """The loop starts, or a pass over a loader does."""
         if self._is_wanted():
-            self._step = step = self._step or self._foresee()
+            self.step = step = self.step or self._foresee()
             span = self._runtime.sinks.spans.own_context()
             is_within_step = step and step.is_given_out and span.trace_id == step.ids.trace_id
             if step and (not span.is_valid or (is_outside_step and not is_within_step)):
                 self._stand_in()
 
     @guarded
+    def restore(self) -> None:
+        """A token of the job's may have taken the stand-in away."""
+        spans = self._runtime.sinks.spans
+        if not (spans.has_stand_in() or spans.own_context().is_valid):
+            self._stand_in()
+
+    @guarded
     def after_update(self, ends_step: bool) -> int | None:
         """Returns in how many steps it must be called again."""
         if not self._is_wanted():
-            self._step = None
+            self.step = None
             return None
         ordinal, number, count = self._loop.coming_step()
         ahead = self._steps_ahead(ordinal, number, count)
-        if ends_step and (self._step or ahead <= count):
+        if ends_step and (self.step or ahead <= count):
             spans = self._runtime.sinks.spans
-            self._step, span = self._foresee(), spans.own_context()
+            self.step, span = self._foresee(), spans.own_context()
             # A span that lasts for less than a step keeps its own children.
             is_around_steps = span is self._seen[0] and ordinal != self._seen[1]
             self._seen = span, ordinal
-            if not self._step:
+            if not self.step:
                 spans.stand_down()
             elif is_around_steps or not span.is_valid or spans.has_stand_in():
                 self._stand_in()
-        return 1 if self._step else max(ahead - count, 1)
+        return 1 if self.step else max(ahead - count, 1)
 
     def end(self) -> None:
-        self._step = None
+        self.step = None
         if self._loop.thread is threading.current_thread() and "sinks" in vars(self._runtime):
             self._runtime.sinks.spans.stand_down()
 
@@ -103,7 +107,7 @@ class Nesting:
         for coming in [self._given_out.popleft() for _ in range(len(self._given_out))]:
             if (place := _place_of(coming, outgoing)) is not None:
                 outgoing[place] = outgoing[place]._replace(ids=coming.ids)
-            elif coming is self._step or self._may_come(coming):
+            elif coming is self.step or self._may_come(coming):
                 self._given_out.append(coming)
             elif coming.context:
                 attributes, end = self._runtime.identity.attributes(), self._runtime.clock()
@@ -125,7 +129,7 @@ class Nesting:
 
     def _foresee(self) -> _ComingStep | None:
         ordinal, number, count = self._loop.coming_step()
-        step = self._step
+        step = self.step
         if step and (step.publisher, step.ordinal) == (self._loop.publisher, ordinal):
             return step
         if self._steps_ahead(ordinal, number, count):
@@ -133,11 +137,11 @@ class Nesting:
         return _ComingStep(self._loop, ordinal, number + count - 1)
 
     def _stand_in(self) -> None:
-        self._runtime.sinks.spans.stand_in(functools.partial(self._find, self._step))
+        self._runtime.sinks.spans.stand_in(functools.partial(self._find, self.step))
 
     def _find(self, made_for: _ComingStep | None) -> "SpanContext | None":
         """Another thread works for the step in which it was handed the context, and no other."""
-        loop, step = self._loop, self._step
+        loop, step = self._loop, self.step
         if not step or os.getpid() != self._pid:
             return None
         if loop.thread is not threading.current_thread():
@@ -148,7 +152,6 @@ class Nesting:
         if not step.is_given_out:
             step.is_given_out = True
             self._given_out.append(step)
-            self._runtime.expect_record()
         return step.context
 
 

@@ -42,6 +42,7 @@ class Publisher:
         self.is_inference = (names.LOOP, names.INFERENCE) in metrics.labels
         self.number = self.steps = 0
         self.steps_at_once = 1
+        self._resumed: int | None = None
         self.phase_seconds: dict[str, float] = defaultdict(float)
         self._loops = loops
         self.functions = FunctionTable(metrics)
@@ -64,11 +65,11 @@ class Publisher:
             bisect_right(steps.ends, self.probed_from),
             bisect_left(steps.starts, self.probed_until),
         )
-        if not (self.steps or self.metrics.labels):
-            self._publish_resumption(steps)
         if any(saving := phases.get(names.CHECKPOINT, ())):
             self._publish_checkpoints(steps, saving)
         numbers, traced = self._publish_steps(steps, durations, probed)
+        if not self.metrics.labels:
+            self._publish_resumption(steps.marks[-1].number is not None)
         self._publish_totals(steps, warmup)
         for phase, column in phases.items():
             if max(column) > self._worst[phase][0]:
@@ -84,10 +85,11 @@ class Publisher:
                 self._publish_collecting(sampled)
         return traced
 
-    def _publish_resumption(self, steps: Steps) -> None:
-        first = next((mark for mark in steps.marks if mark.count), None)
-        if first and first.number is not None:
-            self.metrics.gauge(names.RESUMED_STEP).set(first.number - first.count)
+    def _publish_resumption(self, is_numbered: bool) -> None:
+        """A trainer's numbers are of no use unless they go up by one with each step."""
+        if is_numbered and (before := self.number - self.steps) != self._resumed:
+            self._resumed = before if self._resumed is None else -1
+            self.metrics.gauge(names.RESUMED_STEP).set(self._resumed)
 
     def _publish_checkpoints(self, steps: Steps, column: Sequence[float]) -> None:
         """A checkpoint holds the step in which it falls only if it comes after the model's work."""

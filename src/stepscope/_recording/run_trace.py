@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepscope import _names as names
 from stepscope._export.record import Ids, SpanRecord
@@ -48,6 +48,8 @@ class RunTrace:
     def note(self, publisher: Publisher, steps: Steps) -> None:
         """Call it under the lock, before the steps are published."""
         if not self._courses:
+            if not any(mark.count for mark in steps.marks):
+                return
             self._finish(SpanRecord(names.STARTUP, self._start, max(steps.starts[0], self._start)))
         course = self._courses[publisher]
         marks = [a for a in steps.seconds if a.phase in names.PAUSES or a.role is Role.OPEN]
@@ -108,14 +110,11 @@ class RunTrace:
         ending = {names.ENDED_BY: state}
         last_work = max([self._last_end, *(c.last_step_end for c in self._courses.values())])
         self.send(SpanRecord(names.ENDING, min(last_work or now, now), now, ending, error))
-        attributes = self._attributes() | ending
+        attributes = self._runtime.identity.attributes() | ending
         if self._left_out:
             attributes[names.LEFT_OUT] = self._left_out
         root = SpanRecord(names.RUN_SPAN, self._start, now, attributes, error, ids=self._ids)
         self._runtime.send(root, self._orchestrator)
-
-    def _attributes(self) -> dict[str, Any]:
-        return dict(self._runtime.identity.attributes())
 
     @functools.cached_property
     def _orchestrator(self) -> "SpanContext | None":
@@ -129,9 +128,10 @@ class RunTrace:
 
     @functools.cached_property
     def _context(self) -> "SpanContext":
-        sinks, name = self._runtime.sinks, names.RUN_SPAN
-        sampler = sinks.export_sampler()
-        return sinks.spans.foresee(sampler, name, self._attributes(), self._ids, self._orchestrator)
+        sinks, attributes = self._runtime.sinks, self._runtime.identity.attributes()
+        return sinks.spans.foresee(
+            sinks.export_sampler(), names.RUN_SPAN, attributes, self._ids, self._orchestrator
+        )
 
     def _note_row(
         self, publisher: Publisher, done: int, steps: Steps, row: int, found: list[Activity]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepscope import _names as names
 from stepscope._export.record import Ids, SpanRecord
+from stepscope._metrics.own import OwnMetrics
 from stepscope._recording.events import SUSPENDED
 from stepscope._recording.publisher import Traced
 from stepscope._recording.segment import Segment
@@ -73,8 +74,7 @@ def _send_step(
     try:
         if runtime.tracers():
             root = build(step.segment, attributes, records)
-            shared = shared_trace_id(runtime.identity, step.number, attributes.get(names.LOOP, ""))
-            root.ids = ids or runtime.sinks.spans.new_ids(shared)
+            root.ids = ids or step_ids(runtime, step.metrics, step.number)
             root.links = runtime.run_trace.links() if runtime.run_trace else ()
             context = runtime.send(root)
             if runtime.run_trace and context:
@@ -82,6 +82,11 @@ def _send_step(
     finally:
         durations = step.metrics.sampler(names.STEP_DURATION)
         durations.add_traced([step.seconds] * step.repeats, context)
+
+
+def step_ids(runtime: "Runtime", metrics: OwnMetrics, number: int) -> Ids:
+    loop = str(dict(metrics.labels).get(names.LOOP, ""))
+    return runtime.sinks.spans.new_ids(shared_trace_id(runtime.identity, number, loop))
 
 
 def build(step: Segment, attributes: dict[str, Any], kept: list[SpanRecord]) -> SpanRecord:

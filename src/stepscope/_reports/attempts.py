@@ -58,7 +58,7 @@ def bad_ending(run: Run) -> tuple[str, str] | None:
     word, sentence = _ENDINGS.get(state, ("crashed", f"The job {verb} {state}"))
     steps = run.attempts[-1].steps if len(run.attempts) > 1 else run.typical.steps
     sentence += f" after {count(steps, 'step')}" * bool(steps)
-    sentence += f" of attempt {len(run.attempts)}" * (len(run.attempts) > 1)
+    sentence += f" in attempt {len(run.attempts)}" * (len(run.attempts) > 1)
     alike = [rank for rank in run.ranks if rank.state == state]
     if len(alike) == 1 < len(run.ranks):
         sentence += f", on rank {alike[0].number}" + f" ({alike[0].host})" * bool(alike[0].host)

@@ -26,9 +26,9 @@ class Endings:
 
         return call
 
-    def now(self, is_multiprocessing: bool = False) -> str:
-        """A child of `multiprocessing` runs its hooks while the exception is still on its way."""
-        error = sys.exc_info()[1] if is_multiprocessing else None
+    def now(self, is_unwinding: bool = False) -> str:
+        """A `finally` block, as where `multiprocessing` runs its hooks, sees the exception."""
+        error = sys.exc_info()[1] if is_unwinding else None
         if error is None and not hasattr(sys, "ps1"):
             error = getattr(sys, "last_value", None)
         return self._exit_call if error is None else _of_error(error)

@@ -25,7 +25,8 @@ class ProcessHooks:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         self._sigterm: Sigterm | None = None
-        self._replacements: Replacements | None = None
+        self._replacements = Replacements()
+        self._replaced: set[tuple[int, str]] = set()
         self._endings = endings.Endings()
         self._has_last_hook = False
         self._forking = threading.local()
@@ -55,13 +56,33 @@ class ProcessHooks:
         from stepscope._runtime import detached
         from stepscope._runtime.sigterm import Sigterm
 
-        if not self._replacements:
-            self._replacements = Replacements()
-            for name in ("_exit", "execv", "execve"):
-                self._replacements.replace(os, name, self._stopping_first)
-            self._replacements.replace(sys, "exit", self._endings.watching_exit)
+        self.watch_exit()
+        for name in ("_exit", "execv", "execve"):
+            self._replace_once(os, name, self._stopping_first)
         if not self._sigterm and threads.on_main() and detached.is_possible():
             self._sigterm = Sigterm(self._on_sigterm, self._runtime.lock)
+
+    @guarded
+    def watch_exit(self) -> None:
+        self._replace_once(sys, "exit", self._endings.watching_exit)
+
+    @guarded
+    def watch_shutdown(self, providers: list[Any]) -> None:
+        for provider in providers:
+            if all(hasattr(provider, name) for name in ("get_tracer", "shutdown", "__dict__")):
+                self._replace_once(provider, "shutdown", self._ending_traces_first)
+
+    def _replace_once(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
+        if (id(owner), name) not in self._replaced:
+            self._replaced.add((id(owner), name))
+            self._replacements.replace(owner, name, make)
+
+    def _ending_traces_first(self, original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._runtime.end_traces(self._endings.now(is_unwinding=True))
+            return original(*args, **kwargs)
+
+        return call
 
     @guarded
     def release(self) -> bool:
@@ -69,9 +90,8 @@ class ProcessHooks:
         if (sigterm := self._sigterm) and threads.on_main():
             sigterm.close()
             self._sigterm = None
-        if self._replacements:
-            self._replacements.undo()
-        self._replacements = None
+        self._replacements.undo()
+        self._replaced.clear()
         return bool(sigterm and sigterm.was_received)
 
     def forget_sigterm(self) -> None:

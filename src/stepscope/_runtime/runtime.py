@@ -137,7 +137,7 @@ class Runtime:
 
     @functools.cached_property
     def born_at(self) -> float:
-        with isolated(), tolerate(OSError):  # such as for want of a descriptor
+        with tolerate(OSError), isolated():  # such as for want of a descriptor
             return self.clock() - clocks.process_age()
         return self.clock()
 
@@ -177,6 +177,8 @@ class Runtime:
     def use_store_by_default(self) -> None:
         """Being instrumented asks for a record, even where there is no other sink."""
         self._default_store = Path(settings.DEFAULT_DIR).absolute()
+        if self._hooks and self.may_record():
+            self._hooks.watch_exit()  # now, since `sys.exit(main())` looks it up before training
         self._open()
 
     def expect_training(self, package: str) -> None:
@@ -200,7 +202,7 @@ class Runtime:
                 self._open()
 
     def expect_record(self) -> None:
-        """For a caller that may hold any lock, and so cannot `start`."""
+        """Stay dormant, but look again at the exit."""
         if self._hooks and not self.started:
             self._hooks.hook_exit()
 
@@ -214,6 +216,7 @@ class Runtime:
             with self.lock:  # two loops may start at once
                 self.monitor = self.monitor or monitor
             if self.monitor is monitor:
+                self.expect_record()
                 monitor.start()
 
     def keep_up(self) -> None:
@@ -225,6 +228,7 @@ class Runtime:
             self._known_providers = found
             self.live.prepare(will_advise=True)
             self._hooks.hook_exit()  # ours must run before a provider's shutdown
+            self._hooks.watch_shutdown(found)
 
     def tracers(self) -> "list[Tracer]":
         return self.sinks.tracers() if self._is_open else []
@@ -267,18 +271,32 @@ class Runtime:
     def stop(self, state: str = names.FINISHED, flush_foreign: bool = False) -> None:
         """Record how the process ended, flush within the deadline and become dormant again."""
         with self._lifecycle:
-            if not self._is_open:
-                self._open()
-            self._end_loops(state)
-            run_trace, self._run_trace = self._run_trace, None
-            if self._is_open:
-                if run_trace:
-                    run_trace.end(state)
-                    self._stopped_at = self.clock()
-                self.metrics.text(names.STATE).set(state)
-                self.registry.drain_cells()
-                self.sinks.close(idle=self.sinks.flush(flush_foreign))
-            self.started = self._is_open = False
+            try:
+                # A restart that fails in its first step is an attempt too.
+                self.started |= bool(self.monitor) and state != names.FINISHED
+                if not self._is_open:
+                    self._open()
+                self._end_loops(state)
+                self._end_run_trace(state)
+                if self._is_open:
+                    self.metrics.text(names.STATE).set(state)
+                    self.registry.drain_cells()
+                    self.sinks.close(idle=self.sinks.flush(flush_foreign))
+            finally:
+                self.started = self._is_open = False
+
+    @guarded
+    def end_traces(self, state: str) -> None:
+        """The job shuts its provider down, so this is the last chance for the spans under way."""
+        if self.monitor:
+            self.loops.end()
+            self._end_run_trace(state)
+
+    def _end_run_trace(self, state: str) -> None:
+        run_trace, self._run_trace = self._run_trace, None
+        if run_trace and self._is_open:
+            run_trace.end(state)
+            self._stopped_at = self.clock()
 
     def withdraw(self) -> None:
         """Stop, and take the hooks out of the process."""
@@ -353,6 +371,7 @@ class Runtime:
                 self._is_open = True
                 if self._hooks and self.sinks.has_any():
                     self._hooks.intercept()
+                    self._hooks.watch_shutdown(self.sinks.foreign_providers())
 
     @guarded
     def _end_loops(self, state: str) -> None:

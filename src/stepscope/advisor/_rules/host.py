@@ -24,7 +24,7 @@ def host_overhead(run: Run) -> Iterator[Finding]:
     if not other or not (backward or compute or rank.is_inference):
         return  # the model itself is somewhere in `other`
     sampled = [function for function in rank.functions if function.phase == names.OTHER]
-    sampled = [function for function in sampled if function.work != names.COLLECTOR]
+    sampled = [f for f in sampled if f.work != names.COLLECTOR and f.seconds > 0]
     sampled_to_step = other / rank.steps / (sum(f.seconds for f in sampled) or 1.0)
     suspects = [f for f in sampled if not (_is_excused(f) or _is_routine(f, sampled_to_step))]
     suspects = outside_inner_loop(rank, suspects)

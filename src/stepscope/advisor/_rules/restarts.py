@@ -18,7 +18,7 @@ _ADVICE = {
 def restarts(run: Run) -> Iterator[Finding]:
     """A start after a clean end was meant, and lost nothing."""
     pairs = [pair for pair in itertools.pairwise(run.attempts) if pair[0].state != names.FINISHED]
-    if not pairs or run.is_one_loop:
+    if not pairs or run.is_one_loop:  # it is said of the whole run
         return
     lost = {
         names.DOWN: sum(max(later.started - broken.ended, 0.0) for broken, later in pairs),
@@ -35,7 +35,7 @@ def restarts(run: Run) -> Iterator[Finding]:
     if steps := sum(filter(None, redone)):
         evidence += f"It did {count(steps, 'step')} again, in {duration(lost[names.REDONE])}. "
     if None in redone:
-        evidence += "With no checkpoint seen before a restart, the steps done again are not known."
+        evidence += "With no finished checkpoint seen, the steps done again are not known."
     seconds = sum(lost.values())
     yield Finding(
         "restarts",
