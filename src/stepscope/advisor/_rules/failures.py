@@ -78,7 +78,7 @@ def _outcome(run: Run, rank: Rank) -> str:
     if not _is_stuck(run, rank):
         if stuck := [number for number, a in enumerate(run.attempts[:-1], 1) if a.is_stuck]:
             return f"Attempt {stuck[-1]} ended stuck, and the job was started again."
-        return "Then it went on. The stall is over."
+        return "The stall is over."
     when = f"after {count(rank.steps, 'step')}"
     return (
         f"It is still stuck, {when}." if rank.state == names.RUNNING else f"It ended stuck, {when}."
