@@ -96,8 +96,8 @@ class Nesting:
 
     def end(self) -> None:
         self.step = None
-        if self._loop.thread is threading.current_thread() and "sinks" in vars(self._runtime):
-            self._runtime.sinks.spans.stand_down()
+        if self._loop.thread is threading.current_thread():
+            self._runtime.leave_context()
 
     def keep_promises(self, outgoing: list[traces.Outgoing]) -> list[SpanRecord]:
         """Call it under the lock. Returns spans to stand for the steps that never came."""

@@ -6,25 +6,16 @@ from typing import Any
 
 from stepscope import _names as names
 from stepscope._runtime import threads
-from stepscope._runtime.replacements import Function
 
 
 class Endings:
     def __init__(self) -> None:
         self._exit_call = names.FINISHED
 
-    def watching_exit(self, original: Function) -> Function:
-        """For `sys.exit`, whose status no exit hook is told."""
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return original(*args, **kwargs)
-            except SystemExit as leaving:
-                if (ending := _of_error(leaving)) != names.FINISHED:
-                    leaving._stepscope = _Uncaught(self._note_exit, ending)  # type: ignore[attr-defined]
-                raise
-
-        return call
+    def note_exit_call(self, leaving: SystemExit) -> None:
+        """No exit hook is told the status, and the job may yet catch this."""
+        if (ending := _of_error(leaving)) != names.FINISHED:
+            leaving._stepscope = _Uncaught(self._note_exit, ending)  # type: ignore[attr-defined]
 
     def now(self, is_unwinding: bool = False) -> str:
         """A `finally` block, as where `multiprocessing` runs its hooks, sees the exception."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _names as names
+from stepscope._imports import isolated
 from stepscope._runtime import endings, threads
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.replacements import Function, Replacements
@@ -64,7 +65,12 @@ class ProcessHooks:
 
     @guarded
     def watch_exit(self) -> None:
-        self._replace_once(sys, "exit", self._endings.watching_exit)
+        with isolated():
+            from stepscope._runtime.exit_proxy import ExitProxy
+
+        if type(sys.exit) is not ExitProxy:
+            tell = guarded(self._endings.note_exit_call)
+            self._replacements.put(sys, "exit", ExitProxy(sys.exit, tell))
 
     @guarded
     def watch_shutdown(self, providers: list[Any]) -> None:

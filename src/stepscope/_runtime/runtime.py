@@ -301,8 +301,14 @@ class Runtime:
     def withdraw(self) -> None:
         """Stop, and take the hooks out of the process."""
         self.stop()
+        self.leave_context()
         if self._hooks:
             self._hooks.release()
+
+    def leave_context(self) -> None:
+        """No step of the calling thread's is to come."""
+        if "sinks" in vars(self):
+            self.sinks.spans.stand_down()
 
     def uninstrument(self) -> None:
         self.withdraw()
@@ -313,6 +319,7 @@ class Runtime:
     def forget_loops(self) -> None:
         """The next step is the first, of the first loop."""
         self.loops.forget()
+        self.leave_context()
         self.outside.stop_watching()
         self.outside = Outside(self)
         vars(current.local).clear()
