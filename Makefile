@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint .ci/constraints.
 # pip would compile on one core, and the packages' own tests too. A few files are not valid Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 
-.PHONY: demo test e2e lint wheel bench scoreboard tune ecosystem
+.PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem
 
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
@@ -13,6 +13,9 @@ demo: .venv/demo
 test: .venv/dev
 	$(BIN)/python -m compileall -q src instrumentation exporters
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+test-long: .venv/dev
+	$(BIN)/pytest --numprocesses 2 -m long
 
 e2e: .venv/dev
 	.ci/install-servers

@@ -10,8 +10,9 @@ from support import jobs
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").rglob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_TESTS_OF_THEIR_OWN = ("train_digits", "tensorflow_job", "litert_job")
-EXAMPLES = sorted(
-    path for path in jobs.ROOT.glob("examples/*.py") if path.stem not in WITH_TESTS_OF_THEIR_OWN
+EXAMPLES = jobs.cases(
+    (path for path in jobs.ROOT.glob("examples/*.py") if path.stem not in WITH_TESTS_OF_THEIR_OWN),
+    *("keras_job", "lightning_job", "transformers_job"),
 )
 
 
@@ -27,7 +28,7 @@ def test_a_pages_code_runs(page, tmp_path):
     assert "stepscope: " not in jobs.run([*jobs.PLAIN, script], tmp_path).stderr
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=name)
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example, tmp_path):
     result = jobs.run([*jobs.STEPSCOPE_RUN, example], tmp_path)
     if example.stem.endswith("_job"):

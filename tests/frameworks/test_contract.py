@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent / "contract"
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "lightning", "transformers", "ai_edge_litert")
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("[!_]*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", jobs.cases(FOLDER.glob("[!_]*.py"), "keras_jax", "keras_torch"))
 def test_an_instrumentor_keeps_the_contract(path, tmp_path):
     with mock.patch.dict("os.environ"):
         job = runpy.run_path(str(path))

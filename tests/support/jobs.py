@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from stepscope._readers.files import stored_runs
 from stepscope._readers.store import read_run
@@ -29,6 +30,14 @@ def write_script(folder, source, name="job.py"):
     path = Path(folder) / name
     path.write_text(textwrap.dedent(source))
     return path
+
+
+def cases(scripts, *long):
+    """One for each script, of which those with these names are left to `make test-long`."""
+    return [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in long))
+        for path in sorted(scripts)
+    ]
 
 
 def torchrun():

@@ -5,6 +5,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from stepscope._dry_run import protocol
 from stepscope._run import Loader
 from stepscope._tuning import samples
@@ -182,6 +184,7 @@ def test_the_process_the_model_and_the_optimizer_are_overridden():
     ]
 
 
+@pytest.mark.long
 def test_lightning_under_torchrun(monkeypatch):
     source = """
         import json, os, lightning, torch
