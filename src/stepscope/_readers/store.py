@@ -74,6 +74,9 @@ class StoredRun:
                 add = builder.add_delta if is_delta else builder.set_gauge
             else:  # another library's exponential histogram or summary
                 continue
+            process = None
+            if name in OF_A_PROCESS:
+                process = self._processes[_origin(bytes(required(group.resource).attributes))]
             for stored in required(data.data_points):
                 rank, labels = rank_and_labels(bytes(stored.attributes))
                 time = required(stored.time_unix_nano) / 1e9
@@ -84,9 +87,8 @@ class StoredRun:
                     value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
                 if math.isfinite(size):
                     yield add, rank, time, name, labels, value
-                    if name in OF_A_PROCESS:
-                        origin = _origin(bytes(required(group.resource).attributes))
-                        yield self._processes[origin].hear, rank, time, name, labels, size
+                    if process:
+                        yield process.hear, rank, time, name, labels, size
 
     def _present(self) -> list[Process]:
         return [
