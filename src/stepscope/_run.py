@@ -352,7 +352,9 @@ class Attempt:
     state: str
     ranks: int
     steps: int
-    parts: Seconds  # of its time; what it did again is still in the productive one
+    parts: (
+        Seconds  # of its time and the time down before it; what it did again counts as productive
+    )
     resumed_step: int | None = None  # the trainer's own count before its first step
     saved_steps: int | None = None  # of its own, at its last checkpoint
     is_stuck: bool = False  # when it was last heard from
@@ -430,8 +432,6 @@ class Run:
         parts = {part: sum(a.parts[part] for a in attempts) for part in attempts[0].parts}
         parts[names.REDONE] = sum(attempt.redone_seconds for attempt in attempts)
         parts[names.PRODUCTIVE] -= parts[names.REDONE]
-        gaps = (b.started - a.ended for a, b in itertools.pairwise(attempts))
-        parts[names.DOWN] = sum(max(gap, 0.0) for gap in gaps)
         rest = attempts[-1].ended - attempts[0].started - sum(parts.values())
         return {**parts, names.OTHER: max(rest, 0.0)}
 

@@ -118,8 +118,10 @@ def _group(processes: list[Process]) -> list[list[Process]]:
 def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) -> Attempt:
     states = [KILLED if is_over and p.state == names.RUNNING else p.state for p in processes]
     started, ended = min(p.started for p in processes), max(p.last_heard for p in processes)
+    down = 0.0
     if earlier:  # it may have stood by, and the kernel's times are coarse
         started = max(started, min(earlier[-1].ended, *(p.first_heard for p in processes)))
+        down = max(started - earlier[-1].ended, 0.0)
     lead = min(processes, key=lambda process: (-process.steps, process.rank))
     resumed = lead.gauge(names.RESUMED_STEP)
     resumed = None if resumed == -1 else resumed
@@ -134,7 +136,7 @@ def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) ->
         saved_steps=round(max(saved)) if saved else None,
         is_stuck=any(process.by(names.STALL_AGE).total() for process in processes),
         redone_steps=_redone_steps(earlier, resumed, lead.steps),
-        parts=_parts(lead, lead.started - started),
+        parts={**_parts(lead, lead.started - started), names.DOWN: down},
     )
 
 

@@ -61,7 +61,7 @@ class Nesting:
     def begin(self, is_outside_step: bool) -> None:
         """The loop starts, or a pass over a loader does."""
         if self._is_wanted():
-            self.step = step = self.step or self._foresee()
+            self.step = step = self.step or self._foresee(*self._loop.coming_step())
             span = self._runtime.sinks.spans.own_context()
             is_within_step = step and step.is_given_out and span.trace_id == step.ids.trace_id
             if step and (not span.is_valid or (is_outside_step and not is_within_step)):
@@ -84,7 +84,7 @@ class Nesting:
         ahead = self._steps_ahead(ordinal, number, count)
         if ends_step and (self.step or ahead <= count):
             spans = self._runtime.sinks.spans
-            self.step, span = self._foresee(), spans.own_context()
+            self.step, span = self._foresee(ordinal, number, count), spans.own_context()
             # A span that lasts for less than a step keeps its own children.
             is_around_steps = span is self._seen[0] and ordinal != self._seen[1]
             self._seen = span, ordinal
@@ -127,8 +127,7 @@ class Nesting:
         publisher = self._loop.publisher
         return publisher.policy.steps_until_planned(number, count, ordinal - publisher.steps - 1)
 
-    def _foresee(self) -> _ComingStep | None:
-        ordinal, number, count = self._loop.coming_step()
+    def _foresee(self, ordinal: int, number: int, count: int) -> _ComingStep | None:
         step = self.step
         if step and (step.publisher, step.ordinal) == (self._loop.publisher, ordinal):
             return step

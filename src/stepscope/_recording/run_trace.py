@@ -61,11 +61,10 @@ class RunTrace:
                 if mark.count:
                     done, course.last_step_end = done + mark.count, steps.ends[row]
                     self._finish_pauses(course)
-        elif steps.marks[-1].count:
-            course.last_step_end = steps.ends[-1]
         else:
-            ends = (end for end, mark in zip(steps.ends, steps.marks, strict=True) if mark.count)
-            course.last_step_end = max(ends, default=course.last_step_end)
+            rows = zip(reversed(steps.ends), reversed(steps.marks), strict=True)
+            ends = (end for end, mark in rows if mark.count)
+            course.last_step_end = next(ends, course.last_step_end)
 
     def end_loop(self, publisher: Publisher) -> None:
         with self._runtime.lock:

@@ -1,4 +1,4 @@
-"""Which run and rank this process belongs to, worked out with no message to another."""
+"""Which run, attempt and rank this process belongs to."""
 
 import contextlib
 import os

@@ -21,7 +21,7 @@ def restarts(run: Run) -> Iterator[Finding]:
     if not pairs or run.is_one_loop:  # it is said of the whole run
         return
     lost = {
-        names.DOWN: sum(max(later.started - broken.ended, 0.0) for broken, later in pairs),
+        names.DOWN: sum(later.parts[names.DOWN] for _, later in pairs),
         names.STARTUP: sum(later.parts[names.STARTUP] for _, later in pairs),
         names.REDONE: sum(later.redone_seconds for _, later in pairs),
     }
