@@ -77,11 +77,12 @@ ENVIRONMENT = "environment"  # of an agent
 ROLLOUT = "rollout"  # the rest of collecting experience
 UPDATE = "update"  # of the weights, with no optimizer of the framework's
 SAMPLER = "sampler"  # of a loader
+DEVICE_WAIT = "device wait"  # for kernels or a copy that were queued between the phases
 # The phases in which each means that, whatever the timers took the time for.
 PHASES_OF_PART = {
     **dict.fromkeys((INPUT, PREFETCHED), (OTHER, EVALUATION)),
     **dict.fromkeys((ENVIRONMENT, ROLLOUT), (OTHER, EVALUATION, FORWARD, COMPUTE)),
-    UPDATE: (OTHER,),
+    **dict.fromkeys((UPDATE, DEVICE_WAIT), (OTHER,)),
     SAMPLER: (DATA, EVALUATION),
 }
 
@@ -106,8 +107,15 @@ COLLECTOR = "gc"  # where the job calls it
 INTERPRETER = "interpreter"  # any other Python, such as a framework's own
 LIBRARY = "library"  # a part of the input that the user chose, but did not write
 INHERITED_LOCK = "inherited lock"  # which a forked worker waits for
+SYNC = "synchronization"  # the host waits for a device's result
+COPY = "copy"  # the host waits for a copy to a device, and for all that was queued before it
 IN_LOOP = (PYTHON_LOOP, LOOP_OPERATION)
-ARITHMETIC = ("", INTERPRETER, LOOP_OPERATION)  # what a sound model does too
+BLOCKING = (SYNC, COPY)
+ARITHMETIC = ("", INTERPRETER, LOOP_OPERATION, *BLOCKING)  # what a sound model does too
+
+# Values of `CLOCK`
+DEVICE_CLOCK = "device"
+HOST_CLOCK = "host"
 
 # A `MODULE` is a path of parts such as `layers.* (Block)`; the outermost is only a class's name.
 MODULE_SEPARATOR = "/"
@@ -315,9 +323,16 @@ CPU_WAIT = _metric("counter", "stepscope.cpu.wait.time", "s",
 HOST_CPU = _metric("counter", "stepscope.host.cpu.time", "s",
     "Busy and idle time of the cores that the process may run on, while its loop runs", CPU_MODE)
 DEVICE_MEMORY = _metric("gauge", "hw.gpu.memory.usage", "By", "GPU memory held by the process")
+DEVICE_MEMORY_PEAK = _metric("gauge", "stepscope.device.memory.peak", "By",
+    "The most GPU memory that the process has held")
 DEVICE_MEMORY_LIMIT = _metric("gauge", "hw.gpu.memory.limit", "By", "Memory of the GPU")
 DEVICE_UTILIZATION = _metric("gauge", "hw.gpu.utilization", "1",
-    "Share of the time in which the GPU ran a kernel")
+    "Share of the time in which the GPU ran a kernel, of any process")
+CLOCK = _metric("text", "stepscope.device.clock", "",
+    "What times a model on an accelerator: `device`, or `host` if the device's time is unknown")
+STARVED_TIME = _metric("counter", "stepscope.device.starved.time", "s",
+    "Time in the model's phases in which the device kept up with the host, after the warm-up",
+    PHASE)
 OUT_OF_MEMORY_STEP = _metric("gauge", "stepscope.oom.step", "{step}",
     "The step in which the device last ran out of memory")
 
@@ -354,5 +369,5 @@ PER_LOOP = frozenset(
     (STAGE_SETTING, STAGE_QUEUE, COMPILATIONS, COMPILE_TIME, COMPILE_REASON, PROCESS_CPU, CPU_WAIT),
     (HOST_CPU, OUT_OF_MEMORY_STEP, STALL_AGE, STALL_TIME, EVALUATIONS, GC_TIME, GC_LONGEST),
     (MODEL_SIZE, MODEL_INFO, MODE_ON, MODULE_COST, MODULE_CALLS, MODULE_OPERATOR_COST),
-    (MODULE_LOOP_COST, MODULE_LOOP_SIZE, MODULE_PARAMETERS, PROBE_TIME, LOADER_INFO),
+    (MODULE_LOOP_COST, MODULE_LOOP_SIZE, MODULE_PARAMETERS, PROBE_TIME, LOADER_INFO, STARVED_TIME),
 )

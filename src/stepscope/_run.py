@@ -233,7 +233,10 @@ class Cpu:
 class Device:
     memory: float = 0
     memory_limit: float = 0
-    utilization: float | None = None
+    memory_peak: float = 0
+    utilization: float | None = None  # by all its processes
+    clock: str = ""  # see `names.CLOCK`
+    starved: Seconds = field(default_factory=dict)
     out_of_memory_step: int | None = None
 
 

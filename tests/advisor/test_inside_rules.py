@@ -109,11 +109,14 @@ def test_an_optimizer_may_go_through_its_tensors():
     assert warnings(rank_of(steps, functions=sampled, model=Model(tensors=4)))
 
 
-def test_python_is_not_blamed_while_a_device_may_be_busy():
+def test_python_is_blamed_with_doubt_while_a_device_may_be_busy():
     rank = rank_of(steady(forward=0.04), functions=samples("forward", loop=1))
-    assert warnings(replace(rank, device=Device(memory=1))) == {}
-    assert warnings(replace(rank, device=Device(memory=1, utilization=0.95))) == {}
-    assert warnings(replace(rank, device=Device(memory=1, utilization=0.2)))
+    timed, untimed = (
+        warnings(replace(rank, device=Device(clock=clock)))["python_in_step"]
+        for clock in ("device", "host")
+    )
+    assert (timed.severity, untimed.severity, untimed.speedup) == ("critical", "warning", None)
+    assert "may have been busy" in untimed.evidence
 
 
 def test_the_innermost_module_with_a_dear_backward_is_named_with_its_operator():

@@ -156,8 +156,8 @@ def test_the_loaders_own_cost_on_a_tiny_step_is_no_warning(data, samples):
     assert not warnings(rank_of(tiny, samples=500 * samples))
 
 
-def test_a_busy_device_bounds_what_can_have_been_lost():
-    assert not warnings(rank_of(steady(other=0.02), device=Device(utilization=0.95)))
+def test_other_processes_on_the_device_hide_no_loss():
+    assert "host_overhead" in warnings(rank_of(steady(other=0.02), device=Device(utilization=1)))
 
 
 @pytest.mark.parametrize("phase", ["data", "other", "checkpoint"])

@@ -12,7 +12,6 @@ from torch.utils.checkpoint import checkpoint
 import stepscope
 from stepscope._runtime.current import local, runtime
 from stepscope_instrumentation.torch import TorchInstrumentor, _batches, _probe
-from stepscope_instrumentation.torch._cuda import CudaClock
 from support.device import Machine
 
 STEPS = 14
@@ -358,11 +357,10 @@ def test_a_step_that_fails_in_a_probe_costs_only_that_probe(seen, ticks):
 
 
 def test_on_a_device_the_times_are_its_own_and_are_never_waited_for(seen, monkeypatch):
-    machine, loop = Machine(), local.loop
+    machine, loop = Machine(monkeypatch), local.loop
     monkeypatch.setattr(_probe, "perf_counter", lambda: machine.host)
-    monkeypatch.setattr(_probe, "CudaClock", lambda _: CudaClock(machine))
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(type(loop), "has_clock", True)
+    monkeypatch.setattr(type(loop), "clock", machine.clock)
+    monkeypatch.setattr(loop, "devices", [torch.device("xpu", 0)])
 
     class Launches(nn.Linear):
         def forward(self, inputs):

@@ -1,13 +1,13 @@
-"""The CUDA clock and the retiming of events, on a simulated asynchronous device."""
+"""The event clock and the retiming of events, on a simulated asynchronous device."""
 
 import threading
 
 import pytest
 
+from stepscope._diagnostics.locations import Location
 from stepscope._recording import events as a
 from stepscope._recording.loaders import Loader
-from stepscope_instrumentation.torch._cuda import CudaClock
-from support.device import Machine
+from support.device import Event, Machine
 from support.recording import Recording
 
 LOADER = Loader("batches", None)
@@ -15,10 +15,10 @@ STEPS = 50
 
 
 @pytest.fixture
-def machine():
-    machine = Machine()
+def machine(monkeypatch):
+    machine = Machine(monkeypatch)
     machine.recording = Recording(lambda: machine.host)
-    machine.recording.loop.use_clock(CudaClock(machine))
+    machine.recording.loop.use_clock(machine.clock)
     return machine
 
 
@@ -84,6 +84,61 @@ def test_graph_capture_is_left_alone(machine):
     machine.capturing = True
     train(machine)
     assert machine.recording.metrics()["stepscope.steps"] == 2 * STEPS
+
+
+def test_a_device_that_was_behind_from_the_start_is_not_taken_to_keep_up(machine):
+    """A full launch queue holds the host a fixed time ahead, so that it looks level."""
+    machine.launch(1.0)
+    train(machine, after=lambda: machine.work_on_host(0.03))
+    assert machine.recording.metrics().get("stepscope.device.starved.time backward", 0) == 0
+    assert per_step(machine).get("other", 0) < 0.002
+
+
+def test_a_device_that_keeps_up_with_the_host_is_starved(machine):
+    def launch_slowly(seconds):
+        machine.work_on_host(seconds)
+        Machine.launch(machine, 1e-5)
+
+    machine.launch = launch_slowly
+    train(machine)
+    starved = machine.recording.metrics()["stepscope.device.starved.time backward"]
+    assert starved == pytest.approx(0.018 * (STEPS - 3), rel=0.03)
+
+
+@pytest.mark.parametrize(("kernel", "is_blamed"), [(0.1, False), (1e-5, True)])
+def test_python_in_a_phase_is_not_blamed_while_the_device_is_busy(machine, kernel, is_blamed):
+    loop, place = machine.recording.loop, Location("score", "job.py", 1, work="sklearn")
+    for _ in range(STEPS):
+        loop.enter(a.FORWARD)
+        machine.launch(kernel)
+        loop.detector.stack_samples.append((machine.host + 0.01, 0.02, place))
+        machine.work_on_host(0.02)
+        loop.leave()
+        loop.end_step()
+        machine.item()
+    loop.end()
+    sampled = [key for key in machine.recording.metrics() if "function.time" in key]
+    assert sampled
+    assert any("score" in key for key in sampled) == is_blamed
+
+
+def test_events_that_are_given_up_on_are_used_again(machine):
+    loop = machine.recording.loop
+    for _ in range(STEPS):
+        machine.launch(1.0)
+        loop.enter(a.FORWARD)
+        loop.leave()
+        loop.aggregate(impatient=True)
+    assert machine.events_made == 2
+
+
+def test_a_back_end_that_cannot_time_events_is_reported_once(machine, monkeypatch):
+    def refuse(earlier, later):
+        raise NotImplementedError("elapsed_time needs a newer compiler")
+
+    monkeypatch.setattr(Event, "elapsed_time", refuse)
+    train(machine, after=machine.item)
+    assert (len(machine.failures), machine.recording.metrics()["stepscope.steps"]) == (1, STEPS)
 
 
 def test_other_threads_learn_where_the_host_is_without_asking_the_device(machine):

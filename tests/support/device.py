@@ -1,16 +1,24 @@
-"""A simulated asynchronous device."""
+"""One stream on a fake clock, for exact figures. Whole jobs run on `gpu/standin`."""
 
 import threading
+from types import SimpleNamespace
+
+from stepscope_instrumentation.torch import _clock
 
 
 class Machine:
-    """Stands in for `torch.cuda`. Like a real device, it runs queued work in order."""
+    """Stands in for `torch`. Like a real device, it runs queued work in order."""
 
-    def __init__(self):
+    def __init__(self, monkeypatch):
+        monkeypatch.setattr(_clock, "torch", self)
+        self.accelerator = self
+        self.failures = []
+        self.clock = _clock.EventClock(lambda: self.host, lambda: self.failures.append(self.host))
         self.host = 100.0
         self.device_free_at = 0.0
         self.capturing = False
         self.events_made = 0
+        self.clock.add(_clock.Timeline(SimpleNamespace(index=0)))
 
     def launch(self, seconds):
         self.host += 1e-5
@@ -22,13 +30,19 @@ class Machine:
     def item(self):
         self.host = max(self.host, self.device_free_at)
 
-    def current_stream(self):
+    def get_device_module(self, device):
+        return self
+
+    def current_device_index(self):
+        return 0
+
+    def current_stream(self, index):
         return "stream"
 
     def is_current_stream_capturing(self):
         return self.capturing
 
-    def Event(self, enable_timing):
+    def Event(self, device, enable_timing):
         self.events_made += 1
         return Event(self)
 

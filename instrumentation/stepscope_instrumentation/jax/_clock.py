@@ -100,7 +100,7 @@ class JaxClock:
         if self._newest:
             self._newest.look()
 
-    def mark(self) -> Token | None:
+    def mark(self, on_current_stream: bool) -> Token | None:
         # Later events need no mark: the log keeps them behind this one.
         token, self._unmarked = self._unmarked, None
         return token
@@ -109,6 +109,9 @@ class JaxClock:
         if mark.ended_at is None:
             self._settle()
         return mark.ended_at
+
+    def discard(self, mark: Token) -> None:
+        """The thread drops it once it is done."""
 
     def stop(self) -> None:
         stopped, self._stopped = self._stopped, None

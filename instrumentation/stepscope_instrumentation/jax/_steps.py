@@ -85,7 +85,7 @@ class StepFinder:
         if self._cycles.calls_left:
             self._cycles.follow(called, self._origins, result)
             self._origins = []
-        if not self.loop.has_clock and (self._gradients or self.loop.is_running):
+        if not self.loop.clock and (self._gradients or self.loop.is_running):
             self._start_clock()
         if self.clock:
             self.clock.dispatched(site.witness(result), called.duration)
@@ -129,6 +129,8 @@ class StepFinder:
         )
         if weights and weights.size:
             table.describe(device=weights.device)
+            if not self.clock and weights.device != "cpu":
+                self.loop.runtime.loops.note_clock(names.HOST_CLOCK)
             table.suggest(precision=weights.precision)
             if weights.changes:  # elsewhere the same argument may hold the optimizer's state too
                 table.suggest(trainable=weights.size)

@@ -94,7 +94,7 @@ class Fit:
         self.stop_computing()
         self._patches.undo()
         loop = self.loop
-        if loop.is_running and keras.config.backend() == "jax" and not loop.has_clock:
+        if loop.is_running and keras.config.backend() == "jax" and not loop.clock:
             leave_note("Keras device time", _NO_DEVICE_TIME)
         if not loop.in_marked_step:
             loop.end()

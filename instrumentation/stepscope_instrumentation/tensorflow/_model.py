@@ -36,4 +36,6 @@ def _describe(loop: Loop) -> None:
         places[device, variable.dtype.name] += math.prod(variable.shape)
     device, precision = max(places, key=places.__getitem__)
     table.describe(device=device)
+    if device.partition(":")[0] not in ("", "cpu"):
+        loop.runtime.loops.note_clock(names.HOST_CLOCK)
     table.suggest(precision=precision, trainable=places.total())

@@ -4,7 +4,7 @@ from types import ModuleType
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope_instrumentation.torch import (
-    _cuda,
+    _devices,
     _distributed,
     _frames,
     _loaders,
@@ -25,7 +25,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
             _optimizers,
             _loaders,
             _distributed,
-            _cuda,
+            _devices,
             _operators,
             _probe,
         ):

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from stepscope.instrumentation._internal import (
+    Loop,
     ModelTable,
     Series,
     fields,
@@ -19,7 +20,7 @@ from stepscope.instrumentation._internal import (
     settings,
     tolerate,
 )
-from stepscope_instrumentation.torch import _batches, _calls, _optimizers
+from stepscope_instrumentation.torch import _batches, _calls, _devices, _optimizers
 from stepscope_instrumentation.torch._frames import unobserved
 
 _EMBEDDINGS = nn.Embedding | nn.EmbeddingBag
@@ -42,7 +43,10 @@ class _Weight(NamedTuple):
 
 
 class ModelFacts:
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        types = ("cpu", *(device.type for device in loop.devices))
+        self._device_types = list(filter(torch.amp.is_autocast_available, types))
         self.modules = 0  # that were read
         self.differentiated: dict[int, bool] = {}  # the leaves of `_graph.walk`
         self._outermost: dict[int, weakref.ref[Any]] = {}
@@ -58,7 +62,7 @@ class ModelFacts:
             self.note_modes()
         self._looks += 1
         if self._looks <= _AUTOCAST_LOOKS:
-            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            for device in filter(torch.is_autocast_enabled, self._device_types):
                 self._autocast = _name(torch.get_autocast_dtype(device))
         if issubclass(type(module), _EMBEDDINGS) and args and type(args[0]) is torch.Tensor:
             with unobserved():
@@ -98,6 +102,9 @@ class ModelFacts:
             anomaly_detection=self._detects_anomalies,
             profiler=self._is_profiled and not settings.PROFILE_STEPS.get(),
             emulated_precision=device == "cpu" and _is_emulated(self._autocast or precision),
+            float32_products=precision == "float32"
+            and not self._autocast
+            and _devices.has_idle_tensor_cores(self._loop),
             launch_blocking=is_blocking and device.startswith("cuda"),
         )
         largest = heapq.nlargest(_LARGEST, trained.items(), lambda row: row[1])

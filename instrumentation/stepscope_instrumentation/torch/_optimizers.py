@@ -74,7 +74,16 @@ def _trains_another_model(optimizer: Any, loop: Loop) -> bool:
 
 def modules_of(loop: Loop) -> Iterator[Any]:
     """Those of the models that ran before its first update, last layers first."""
-    waiting, seen = [reference() for reference in list(loop.trials.models.values())], set[int]()
+    return _submodules([reference() for reference in list(loop.trials.models.values())])
+
+
+def weights_of(model: Any) -> Iterator[Any]:
+    for module in _submodules([model]):
+        yield from (weight for weight in own_parameters(module).values() if weight is not None)
+
+
+def _submodules(waiting: list[Any]) -> Iterator[Any]:
+    seen = set[int]()
     while waiting:
         if (module := waiting.pop()) is not None and id(module) not in seen:
             seen.add(id(module))

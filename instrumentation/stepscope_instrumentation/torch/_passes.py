@@ -1,5 +1,6 @@
 """Forward and backward passes."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from stepscope.instrumentation import BACKWARD, FORWARD, Patches, guarded
 from stepscope.instrumentation._internal import INFERENCE, Function, Loop, fields, local
-from stepscope_instrumentation.torch import _cuda, _distributed, _optimizers, _own_updates
+from stepscope_instrumentation.torch import _devices, _distributed, _optimizers, _own_updates
 from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
 _CALL_NAMES = ("_compiled_call_impl", "_call_impl")
@@ -44,6 +45,8 @@ def _forward(original: Function) -> Function:
         training, has_gradient = getattr(self, "training", True), grad_enabled()
         if loop.has_ended or loop.inference or loop.calls_to_note:
             is_inference = not (training and has_gradient) and _has_weights(self)
+            if loop.calls_to_note:
+                _devices.note_model(loop, self)
             before_call(loop, id(self), bool(is_inference))
             probe = loop.probe
         if not has_gradient:
@@ -61,8 +64,8 @@ def _forward(original: Function) -> Function:
                 probe.enter(self, args)
                 probe.note_batch(args[0] if args and not kwargs else kwargs)
             return original(self, *args, **kwargs)
-        except torch.cuda.OutOfMemoryError:
-            _cuda.out_of_memory(loop)
+        except torch.OutOfMemoryError:
+            _devices.out_of_memory(loop)
             raise
         finally:
             loop.in_forward = False
@@ -93,6 +96,28 @@ def _has_weights(module: Any) -> bool:
     return bool(is_scripted or own.get("_parameters") or own.get("_modules"))
 
 
+@guarded
+def _lend(loop: Loop) -> Callable[[], None] | None:
+    """A device's backward pass runs on autograd's own thread, and so do the job's hooks."""
+    lent, was_in_forward, updates = loop.runtime.loops.lent, loop.in_forward, loop.ended_updates
+    if loop in lent or not hasattr(torch._C, "_current_graph_task_id"):
+        return None
+
+    @guarded
+    def take_back() -> None:
+        del lent[loop]
+        loop.in_forward = was_in_forward
+        loop.take_back(updates)
+
+    loop.in_forward = True  # a module that is computed again starts nothing
+    lent[loop] = _is_in_backward
+    return take_back
+
+
+def _is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() >= 0)
+
+
 def _backward(original: Function) -> Function:
     @wrapper
     def call(outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -103,16 +128,19 @@ def _backward(original: Function) -> Function:
             loop.end_inference()
         if loop.has_ended:
             loop.look_back()
-        weights = None if loop.trials.has_updated else _own_updates.find_weights(loop, outputs)
+        weights = None
+        if not loop.trials.has_updated:
+            _devices.follow(loop, outputs)
+            weights = _own_updates.find_weights(loop, outputs)
         loop.enter(BACKWARD)
         finish = _distributed.watch_gradients(loop, outputs) if _distributed.has_peers else None
-        unhook = None
+        unhook, take_back = None, _lend(loop) if loop.devices else None
         try:
             if probe := loop.probe:
                 unhook = probe.watch_backward(outputs, args, kwargs)
             return original(outputs, *args, **kwargs)
-        except torch.cuda.OutOfMemoryError:
-            _cuda.out_of_memory(loop)
+        except torch.OutOfMemoryError:
+            _devices.out_of_memory(loop)
             raise
         finally:
             try:
@@ -122,6 +150,8 @@ def _backward(original: Function) -> Function:
                 if finish:
                     finish()
                 loop.leave()
+                if take_back:
+                    take_back()
             if weights:
                 _own_updates.watch(loop, weights)
 

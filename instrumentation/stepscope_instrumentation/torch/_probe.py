@@ -13,7 +13,6 @@ import torch
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import (
     Anatomy,
-    DeviceClock,
     Loop,
     fields,
     locations,
@@ -24,7 +23,6 @@ from stepscope.instrumentation._internal import (
 )
 from stepscope_instrumentation.torch import _graph, _tally
 from stepscope_instrumentation.torch._calls import REPEATS, Call, Log, Names
-from stepscope_instrumentation.torch._cuda import CudaClock
 from stepscope_instrumentation.torch._model import ModelFacts
 
 _PART = "the time by module"
@@ -48,9 +46,8 @@ class Probe:
         self.is_fetching = False  # a loader's transforms may be modules too
         self._is_replicated = self._is_higher_order = False
         self._loop = loop
-        on_device = loop.has_clock and torch.cuda.is_initialized()
-        self._clock: DeviceClock | None = CudaClock(torch.cuda) if on_device else None
-        self._facts, self._names = ModelFacts(), Names()
+        self._clock = loop.clock if loop.devices else None
+        self._facts, self._names = ModelFacts(loop), Names()
         self._step = self._owner = Call.of_step()
         self._earlier = self._step.add(names.EARLIER_GRAPH)
         self._calls: list[Call] = [self._step, self._earlier]
@@ -153,7 +150,7 @@ class Probe:
     def leave_graph(self) -> None:
         """The rest of the backward pass is a wait for other ranks."""
         self._log += (
-            self._clock.mark() if self._clock else None,
+            self._clock.mark(False) if self._clock else None,
             perf_counter(),
             self._step,
             False,
@@ -198,7 +195,7 @@ class Probe:
 
     def _note(self, owner: Call, operator: str) -> None:
         self._owner = owner
-        mark = self._clock.mark() if self._clock else None
+        mark = self._clock.mark(False) if self._clock else None
         self._log += (mark, perf_counter(), owner, self._backward_depth > 0, operator)
 
     def _owner_of(self, number: int) -> Call:

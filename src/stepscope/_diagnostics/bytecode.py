@@ -59,6 +59,15 @@ def _first_name(code: CodeType, index: int) -> str:
     return str(first.argval) if first.opname in ("LOAD_GLOBAL", "LOAD_NAME") else ""
 
 
+def called_name(code: CodeType, index: int) -> str:
+    """The last name in what is called there: `to` for `x.to(device)`. Empty if it is no call."""
+    if (given := arguments(code, index)) is None:
+        return ""
+    before = instructions(code)[: min((span.start for span in given.values()), default=index)]
+    named = next(part for part in reversed(before) if part.opname not in (*_PREFIXES, "PRECALL"))
+    return str(named.argval) if named.opname.startswith("LOAD") else ""
+
+
 def is_call(code: CodeType, index: int) -> bool:
     return instructions(code)[index].opname.startswith("CALL")
 

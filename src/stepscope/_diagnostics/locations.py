@@ -112,6 +112,12 @@ def of_line(stack: Stack) -> Location | None:
     return _running_at(callers[0]) if callers and is_users(callers[0].code) else None
 
 
+def of_caller(stack: Stack) -> Location:
+    """The innermost line outside PyTorch, whether it is the user's or a library's."""
+    callers = (f for f in stack if is_worth_naming(f) and not f.module.startswith("torch."))
+    return _running_at(next(callers, stack[0]))
+
+
 def of_traceback(frames: Iterable[tuple[str, int, str]]) -> str:
     """The user's innermost line and its caller, from a framework's files, lines and functions."""
     users = [

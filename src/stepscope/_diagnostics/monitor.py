@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
-from stepscope._diagnostics import control_flow, locations, parts, stacks, work
+from stepscope._diagnostics import blocking, control_flow, locations, parts, stacks, work
 from stepscope._diagnostics.losses import Losses
 from stepscope._diagnostics.resources import Resources
 from stepscope._diagnostics.sampler import Moment, StackSampler
@@ -200,6 +200,8 @@ class Monitor:
             times_any_source = loop.detector.authority is Authority.FRAMEWORK
             location = location if times_any_source and refined.part == names.INPUT else refined
             location = location._replace(work=location.work or kind)
+            if runtime.loops.has_accelerator:
+                location = blocking.of_stack(stack, in_python) or location
             with runtime.lock:
                 # The collector's time is not that of whatever allocated last.
                 paused = (

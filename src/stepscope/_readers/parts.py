@@ -8,9 +8,11 @@ from stepscope._run import FunctionTime, Rank, Seconds
 _MIN_SAMPLED_SECONDS = 0.05
 _AS_GOOD_AS_ALL = 0.95
 _LEAST_SHARE = 0.05  # of the loop's time
-_TRUE_PHASES = {names.UPDATE: names.OPTIMIZER} | dict.fromkeys(
-    (names.INPUT, names.PREFETCHED, names.ENVIRONMENT, names.ROLLOUT), names.DATA
-)
+_TRUE_PHASES = {
+    names.UPDATE: names.OPTIMIZER,
+    names.DEVICE_WAIT: names.COMPUTE,
+    **dict.fromkeys((names.INPUT, names.PREFETCHED, names.ENVIRONMENT, names.ROLLOUT), names.DATA),
+}
 
 Shares = dict[str, dict[str, float]]  # by the timers' phase, and then by the true one
 
@@ -69,6 +71,8 @@ def _moved(seconds: Seconds, shares: Shares) -> Seconds:
 def _relabelled(function: FunctionTime) -> FunctionTime:
     if function.part == names.UPDATE:
         return replace(function, phase=names.OPTIMIZER, work="")
+    if function.part == names.DEVICE_WAIT:
+        return replace(function, phase=names.COMPUTE)
     if function.part not in _TRUE_PHASES:
         return function
     # Input that is made between calls of the model depends on it.

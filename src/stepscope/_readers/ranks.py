@@ -102,6 +102,9 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
         device=Device(
             memory=totals.sum(names.DEVICE_MEMORY),
             memory_limit=totals.sum(names.DEVICE_MEMORY_LIMIT),
+            memory_peak=totals.sum(names.DEVICE_MEMORY_PEAK),
+            clock=totals.first(names.CLOCK, default=""),
+            starved=totals.by(names.STARVED_TIME, names.PHASE),
             utilization=_utilization(windows),
             out_of_memory_step=out_of_memory and round(out_of_memory),
         ),

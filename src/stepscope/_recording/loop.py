@@ -19,9 +19,7 @@ from stepscope._recording.events import (
     Activity,
     Authority,
     Mark,
-    Role,
     Signal,
-    waiting_in,
 )
 from stepscope._recording.inference import Inference
 from stepscope._recording.nesting import Nesting
@@ -70,6 +68,7 @@ class Loop:
         self.marked: weakref.ref[Any] | None = None
         self.marked_depth = 0
         self.open_updates = self.ended_updates = 0  # kept by the instrumentors that need them
+        self.devices: list[Any] = []  # a framework's asynchronous ones, which the model is on
         self.probe: Any = None  # an instrumentor's, during a probed step
         self.steps_until_batch = 0
         self._now = runtime.clock
@@ -135,6 +134,11 @@ class Loop:
         self.steps_until_batch -= mark.count
         if self.steps_until_batch <= 0:
             self._end_batch(mark.authority)
+
+    def take_back(self, ended_updates: int) -> None:
+        """Another thread has worked for this one, since it had that many."""
+        if self.ended_updates > ended_updates and self.steps_until_batch <= 0:
+            self._end_batch()
 
     @guarded
     def look_back(self, next_model: int | None = None) -> None:
@@ -232,7 +236,7 @@ class Loop:
         for listener in runtime.listeners.loop_start:
             listener()
         self._is_announced = True
-        self._profiler.before_step(self.publisher)
+        self._profiler.before_step(self)
         self._nesting.begin(is_outside_step)
 
     def end(self) -> None:
@@ -303,29 +307,31 @@ class Loop:
         return marked is not None and marked() is not None
 
     @property
-    def has_clock(self) -> bool:
-        return isinstance(self._events, DeviceBuffer)
+    def clock(self) -> DeviceClock | None:
+        return self._events.clock if isinstance(self._events, DeviceBuffer) else None
+
+    @property
+    def steps_on_device(self) -> int:
+        """That the host has ended, and a device has not. Ask after `aggregate`."""
+        if isinstance(events := self._events, DeviceBuffer):
+            return events.steps_waiting(self.detector.authority, self._optimizers)
+        return 0
 
     def position(self) -> Position:
         """Call it after `aggregate`. A device's events lag, so then this asks about the host."""
         events, detector = self._events, self.detector
         if isinstance(events, list):
             return Position(detector.activity, detector.last_event_at, detector.inside_activity)
-        outermost, *inner = events.open_on_host[:] or [IDLE]
-        waiting = any(activity.role is Role.WAIT for activity in (outermost, *inner))
-        shown = outermost if outermost.opaque or not inner else inner[-1]
+        activity = events.host_activity
         return Position(
-            waiting_in(outermost.phase) if waiting else shown,
-            max(events.logged_at, detector.last_event_at),
-            outermost is not IDLE,
+            activity, max(events.logged_at, detector.last_event_at), activity is not IDLE
         )
 
     def coming_step(self) -> tuple[int, int, int]:
         """Its ordinal and number, and how many end at once. Call it after `aggregate`."""
         with self.runtime.lock:
-            publisher, ahead = self.publisher, self.detector.has_pending_step + 1
-            if isinstance(events := self._events, DeviceBuffer):
-                ahead += events.steps_waiting(self.detector.authority, self._optimizers)
+            publisher = self.publisher
+            ahead = self.detector.has_pending_step + self.steps_on_device + 1
             return publisher.steps + ahead, publisher.number + ahead, publisher.steps_at_once
 
     def catch_up(self) -> None:
@@ -343,7 +349,6 @@ class Loop:
             return  # until it is known whether the process was suspended
         with runtime.lock:
             events = self._take_events(impatient)
-            runtime.loops.share_pauses()
             detector.feed(events)
             if then:
                 then(detector)
@@ -357,8 +362,7 @@ class Loop:
             if self.kept and not self.is_running:
                 outgoing.append(traces.all_strays(self.kept))
             for_no_step = self._nesting.keep_promises(outgoing)
-            if self._profiler.holds(outgoing := self._prober.pass_on(outgoing)):
-                outgoing = []
+            outgoing = self._profiler.pass_on(self._prober.pass_on(outgoing))
         for record in for_no_step:
             runtime.start()
             runtime.send(record)
@@ -385,12 +389,16 @@ class Loop:
     def _take_events(self, impatient: bool) -> list[Any]:
         events = self._events
         if isinstance(events, DeviceBuffer):
-            return events.take_finished(impatient)
+            self.runtime.loops.share_pauses()
+            return events.take_finished(impatient, self.detector.stack_samples)
         taken = events[:]
         del events[: len(taken)]  # the loop's thread may have appended more meanwhile
+        self.runtime.loops.share_pauses()
         return taken
 
     def _publish(self, steps: Steps) -> list[traces.Outgoing]:
+        if isinstance(self._events, DeviceBuffer):
+            self._events.publish(self.publisher)
         if run_trace := self.runtime.run_trace:
             run_trace.note(self.publisher, steps)
         traced = self.publisher.publish(steps)
@@ -412,15 +420,17 @@ class Loop:
     @guarded
     def _end_batch(self, told_by: Authority = Authority.DETECTION) -> None:
         runtime = self.runtime
+        if threading.get_ident() != self.thread.ident:
+            return  # until `take_back`
         if not (self.is_running and self._is_announced and self._has_sinks and runtime.started):
             self._wake()
         self._locate()
         self.aggregate()
-        self._profiler.before_step(publisher := self.publisher)
+        self._profiler.before_step(self)
         runtime.keep_up()
         runtime.notice_survival()
         self._prober.after_update(self, ends_step := self._ends_step(told_by))
-        steps = 1 if self._prober.is_busy else publisher.policy.steps_per_batch()
+        steps = 1 if self._prober.is_busy else self.publisher.policy.steps_per_batch()
         self.steps_until_batch = min(steps, self._nesting.after_update(ends_step) or steps)
 
     def _wake(self) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
@@ -35,6 +36,9 @@ class Loops:
 
     def forget(self) -> None:
         self.monitored: set[Loop] = set()  # those that have started, until their thread ends
+        # Those that wait for a framework's own thread, each with the test for being on that.
+        self.lent: dict[Loop, Callable[[], bool]] = {}
+        self.has_accelerator = False
         self.publishers: list[Publisher] = []
         self._inference: Publisher | None = None
         self.coverage, self.inference_coverage = Coverage(), Coverage()
@@ -43,6 +47,16 @@ class Loops:
     def create(self) -> Loop:
         """For the calling thread."""
         return self._runtime.make_loop(self._runtime)
+
+    def note_clock(self, clock: str) -> None:
+        """A model is on an asynchronous device, and is timed by this one of `names.CLOCK`."""
+        self.has_accelerator = True
+        self._runtime.metrics.text(names.CLOCK).set(clock)
+
+    def borrow(self) -> Loop | None:
+        """The loop that the calling thread works for now. Among several, it cannot be told."""
+        found = [loop for loop, is_helper in self.lent.copy().items() if is_helper()]
+        return found[0] if len(found) == 1 else self.create() if found else None
 
     def all(self) -> list[Loop]:
         with self._runtime.lock:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from stepscope import _names as names
 from stepscope._export.record import SpanRecord
 from stepscope._recording import traces
-from stepscope._recording.publisher import Publisher
 from stepscope._runtime.guard import guarded
 
 if TYPE_CHECKING:
+    from stepscope._recording.loop import Loop
     from stepscope._runtime.runtime import Runtime
 
 MAX_SPANS = 500  # a step; the longest operators are kept
@@ -37,30 +37,35 @@ class StepProfiler:
         self._running: list[OperatorProfiler] = []
         self._step = 0
         self._held: list[traces.Outgoing] = []
+        self._records: dict[int, list[SpanRecord]] = {}  # of steps that a device has yet to end
 
-    def before_step(self, publisher: Publisher) -> None:
-        coming = publisher.number + 1
+    def before_step(self, loop: "Loop") -> None:
+        publisher = loop.publisher
+        if not publisher.policy.profiled:
+            return
+        coming = publisher.number + loop.steps_on_device + 1
         if coming != self._step:
             self.finish()
         if not self._running and coming in publisher.policy.profiled:
             profilers = self._runtime.listeners.profilers
             self._step, self._running = coming, [p for p in profilers if guarded(p.start)()]
 
-    def holds(self, outgoing: list[traces.Outgoing]) -> bool:
+    def pass_on(self, outgoing: list[traces.Outgoing]) -> list[traces.Outgoing]:
+        """Returns the traces that may be sent now."""
         if self._running:
             self._held += outgoing
-        return bool(self._running)
+            return []
+        for records, step, _ in outgoing if self._records else ():
+            records += self._records.pop(step.number, []) if step else []
+        return outgoing
 
     def finish(self) -> None:
         if not self._running:
             return
         (running, held), self._running, self._held = (self._running, self._held), [], []
         operators = [found for profiler in running for found in guarded(profiler.stop)() or []]
-        records = publish(self._runtime, operators)
-        for trace in held:
-            if trace.step and trace.step.number == self._step:
-                trace.records.extend(records)
-        traces.send(self._runtime, held)
+        self._records[self._step] = publish(self._runtime, operators)
+        traces.send(self._runtime, self.pass_on(held))
 
 
 def publish(runtime: "Runtime", operators: list[Operator]) -> list[SpanRecord]:

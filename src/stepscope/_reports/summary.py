@@ -21,6 +21,10 @@ _HEALTHY = (
 )
 _UNKNOWN = "unknown", "Nothing to fix in what could be read, but not all could be; see the notes"
 _CLEAR = "clear", "Nothing to fix in the steps that it made"
+_UNTIMED_DEVICE = (
+    "Device time is unknown. The phases are by the host's clock, which shows where the job waits "
+    "for the device rather than where the device works, so no gain is predicted."
+)
 _NOT_THE_USERS = ("stepscope.", *CATALOG_PREFIXES)
 _NOTABLE_COLLECTING = 0.03
 _MAGNITUDES = (("B", 1e9), ("M", 1e6), ("k", 1e3))
@@ -222,6 +226,8 @@ def metric_value(metric: UserMetric) -> str:
 def notes(run: Run) -> list[str]:
     dropped = [f"{d.count:,.0f} {d.item} ({d.source})" for d in run.dropped if d.count]
     found = [*run.notes, *([f"Dropped: {', '.join(dropped)}."] if dropped else [])]
+    if run.typical.device.clock == names.HOST_CLOCK:
+        found.append(_UNTIMED_DEVICE)
     if run.brief_ranks and (run.scopes or run.operators):
         found.append(f"Scopes and operators leave out {count(len(run.brief_ranks), 'later rank')}.")
     return found

@@ -35,7 +35,10 @@ class _MadeOnFirstUse:
     def __get__(self, thread: object, owner: type) -> "Loop":
         if thread is None:  # as when a tool lists the class
             raise AttributeError("loop")
-        loop = vars(thread)["loop"] = runtime().loops.create()
+        loops = runtime().loops
+        if borrowed := loops.borrow():
+            return borrowed
+        loop = vars(thread)["loop"] = loops.create()
         return loop
 
 

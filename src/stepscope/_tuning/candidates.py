@@ -14,7 +14,13 @@ from stepscope._tuning.variants import Variant
 from stepscope.advisor._rules import advise, loader_settings, thresholds
 from stepscope.advisor._rules.finding import Action
 from stepscope.advisor._rules.input_remedies import in_memory
-from stepscope.advisor._rules.loader_settings import MULTIPROCESSING, PERSISTENT, PREFETCH, WORKERS
+from stepscope.advisor._rules.loader_settings import (
+    MULTIPROCESSING,
+    PERSISTENT,
+    PINNED,
+    PREFETCH,
+    WORKERS,
+)
 
 _MOST_GUESSED_WORKERS = 8
 _BUSY_WORKERS = 0.8  # of the time; a longer queue helps only those that have some to spare
@@ -48,7 +54,7 @@ class Candidates:
                 continue
             if not action.can_be_tried:
                 self.notes.append(f"tune cannot set {action}. Try that by hand.")
-            elif finding.id in ("input_bound", "worker_startup"):
+            elif finding.id in ("input_bound", "worker_startup", "slow_copy"):
                 rank = self._loops[finding.loop].typical if finding.loop else self._rank
                 loader = next(loader for loader in rank.loaders if loader.name == action.target)
                 yield from self._with_fewer_threads(loader, _plain(action, loader))
@@ -86,8 +92,8 @@ class Candidates:
 
     def _for_device(self) -> Iterator[Variant]:
         loader = max(self._rank.loaders, key=lambda loader: loader.wait, default=Loader(""))
-        if self.device == "cuda" and loader.settings.get("pin_memory") == 0:
-            yield self._for_loader(loader, {"pin_memory": True})
+        if self.device not in ("", "cpu", "mps") and loader.settings.get(PINNED) == 0:
+            yield self._for_loader(loader, {PINNED: True})
 
     def _numerics(self) -> Iterator[Variant]:
         model, sites, facts = self._rank.model, self._survey.sites, self._survey.facts
@@ -99,11 +105,15 @@ class Candidates:
             yield Variant.of(OPTIMIZER, fused=True)
         if model.precision == "float32":
             yield Variant.of(MODEL, autocast="bfloat16")
-            if self.device == "cuda":
+            if self.device == "cuda" or "float32_products" in model.modes:
                 yield Variant.of(PROCESS, tf32=True)
         if (protocol.CONVOLUTIONS, MODEL) in facts:
             yield Variant.of(MODEL, channels_last=True)
         if (protocol.COMPILED, MODEL) not in facts and not self._rank.phases.get(names.COMPILE):
+            actions = [finding.action for finding in self.findings if finding.action]
+            yield from (
+                Variant.of(MODEL, None, **a.settings) for a in actions if "compile" in a.settings
+            )
             yield Variant.of(MODEL, compile=True)
 
     def _with_fewer_threads(
@@ -159,5 +169,7 @@ class Candidates:
 
 def _plain(action: Action, loader: Loader) -> dict[str, int | str]:
     """Its settings under PyTorch's names."""
-    plain = {loader_settings.name(loader, setting): setting for setting in (WORKERS, PERSISTENT)}
+    plain = {
+        loader_settings.name(loader, setting): setting for setting in (WORKERS, PERSISTENT, PINNED)
+    }
     return {plain.get(name, name): value for name, value in action.settings.items()}

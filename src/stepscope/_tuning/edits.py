@@ -21,7 +21,7 @@ _IN_WORDS = {
     "autocast": "Put this call of the {model}, and its loss, inside "
     '`with torch.autocast("{device}", dtype=torch.{value}):`.',
     "channels_last": f"Call `.to(memory_format=torch.channels_last)` {_ONCE}",
-    "compile": f"Set `model.forward = torch.compile(model.forward)` {_ONCE}",
+    "compile": f"Set `model.forward = torch.compile(model.forward{{mode}})` {_ONCE}",
 }
 # By trainer and setting: the arguments that it has for it.
 _TRAINERS: dict[tuple[str, str], Settings] = {
@@ -68,10 +68,13 @@ def _edits_for(
         if trainers and change.target == protocol.TRANSFORMERS:
             yield trainers[-1], {change.name: change.value}
         elif trainers and (site.trainer, setting) in _TRAINERS:
-            needed = {"use_cpu": True} if (setting, device) == ("autocast", "cpu") else {}
+            needed: Settings = {"use_cpu": True} if (setting, device) == ("autocast", "cpu") else {}
+            if setting == "compile" and isinstance(change.value, str):
+                needed = {"torch_compile_mode": change.value}
             yield trainers[-1], _TRAINERS[site.trainer, setting] | needed
         elif text := _IN_WORDS.get(setting):
-            words = text.format(model=site.call, device=device, value=change.value)
+            mode = f', mode="{change.value}"' if isinstance(change.value, str) else ""
+            words = text.format(model=site.call, device=device, value=change.value, mode=mode)
             yield site, _in_words(site, words)
         elif setting == "num_threads":
             rewrite = source.with_argument(site, str(change.value))

@@ -6,8 +6,8 @@ from stepscope._dry_run.protocol import LEAST_STEPS
 from stepscope._tuning import samples, timing, trial
 from stepscope._tuning.record import Record
 from stepscope._tuning.trial import Trial
-from stepscope._tuning.variants import NUMERICS
 from stepscope._wording import count, duration
+from stepscope.advisor._rules.finding import NUMERICS
 
 _PLAIN_GAIN = 2
 

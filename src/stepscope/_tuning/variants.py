@@ -8,8 +8,6 @@ from stepscope._run import Loader
 from stepscope.advisor._rules import loader_settings
 from stepscope.advisor._rules.loader_settings import WORKERS
 
-NUMERICS = frozenset(("fused", "autocast", "tf32", "channels_last", "compile"))
-
 
 @dataclass(frozen=True)
 class Change:

@@ -10,7 +10,6 @@ from stepscope._dry_run.loop import DryLoop
 from stepscope._dry_run.run import DryRun
 from stepscope._export.record import SpanRecord
 from stepscope._recording.anatomy import Anatomy, ModelTable, Series
-from stepscope._recording.device import DeviceClock
 from stepscope._recording.events import (
     COMMUNICATION,
     INFERENCE,

@@ -70,9 +70,9 @@ class _Models:
             self._run.tell_once(protocol.FACT, protocol.COMPILED, protocol.MODEL)
         if self._settings.get("channels_last"):
             module.to(memory_format=torch.channels_last)
-        if self._settings.get("compile"):
+        if mode := self._settings.get("compile"):
             # `Module.compile` does nothing for PyTorch's own classes, such as a `Sequential`.
-            module.forward = torch.compile(module.forward)
+            module.forward = torch.compile(module.forward, mode=None if mode is True else mode)
         return str(weights[0].device.type)
 
 

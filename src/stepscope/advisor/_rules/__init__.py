@@ -1,10 +1,11 @@
 """The advisor for stepscope's own runs. A rule is a function from a `Run` to findings."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._run import Run
+from stepscope.advisor._rules import device
 from stepscope.advisor._rules.course import has_verdict, not_enough_steps, spike, warmup
 from stepscope.advisor._rules.evaluation import evaluation
 from stepscope.advisor._rules.failures import out_of_memory, stall
@@ -41,6 +42,11 @@ FOR_ENOUGH_STEPS: tuple[Rule, ...] = (
     garbage_collection,
     evaluation,
     padding,
+    device.host_sync,
+    device.slow_copy,
+    device.small_kernels,
+    device.unused_tensor_cores,
+    device.unused_memory,
     small_batches,
     unrolled_loop,
     checkpoint,
@@ -57,6 +63,8 @@ _FIRST = ("stall", "out_of_memory", "slowdown", "slow_mode")
 _EXPLAINED_BY: dict[str, Collection[str]] = {
     "slow_backward": {"python_in_step"},
     "slow_optimizer": {"python_in_step"},
+    "small_kernels": {"python_in_step"},
+    "small_batches": {"small_kernels"},
     "warmup": {"unrolled_loop", "slow_start"},
     **dict.fromkeys(
         ("input_bound", "host_overhead", "evaluation", "slow_start"), frozenset(["short_calls"])
@@ -69,7 +77,7 @@ def advise(run: Run) -> list[Finding]:
     """The findings of all loops, most important first."""
     if not run.loops:
         rules = FOR_ANY_RUN + FOR_ENOUGH_STEPS * has_verdict(run)
-        found = [within_gain(finding) for rule in rules for finding in rule(run)]
+        found = list(_apply(rules, run))
         return sorted((f for f in found if not _is_echo(f, found)), key=_importance)
     # That a loop is too short is said here only once, and only if all are.
     told = None if any(map(has_verdict, run.loops)) else run.loops[-1]
@@ -81,7 +89,7 @@ def advise(run: Run) -> list[Finding]:
     ]
     if has_verdict(run) and all(f.id != "memory_growth" or f.severity == "info" for f in findings):
         findings += memory_growth_over_loops(run)
-    findings += (within_gain(finding) for rule in OF_THE_PROCESS for finding in rule(run))
+    findings += _apply(OF_THE_PROCESS, run)
     return sorted(
         (f for f in findings if not _is_echo(f, [o for o in findings if o.loop is None])),
         key=_importance,
@@ -92,6 +100,10 @@ def findings_of(loop: Run, findings: list[Finding]) -> list[Finding]:
     """One loop's own, out of those of a run with several."""
     own = [f for f in findings if f.loop == loop.loop and f.id != "not_enough_steps"]
     return own + [replace(finding, loop=loop.loop) for finding in not_enough_steps(loop)]
+
+
+def _apply(rules: Iterable[Rule], run: Run) -> Iterator[Finding]:
+    return (device.within_knowledge(run, within_gain(f)) for rule in rules for f in rule(run))
 
 
 def _is_echo(finding: Finding, findings: list[Finding]) -> bool:

@@ -8,9 +8,10 @@ from stepscope.advisor._rules import thresholds
 
 Severity = Literal["info", "warning", "critical"]
 
+NUMERICS = frozenset(("fused", "autocast", "tf32", "channels_last", "compile"))
 _TUNED = (
     *("num_workers", "persistent_workers", "workers", "use_multiprocessing"),
-    *("num_threads", "gc_freeze", "detect_anomaly", "run_eagerly", "fused"),
+    *("num_threads", "gc_freeze", "detect_anomaly", "run_eagerly", "pin_memory", *NUMERICS),
 )
 
 
@@ -26,7 +27,7 @@ class Action:
 
     @property
     def changes_results(self) -> bool:
-        return "fused" in self.settings
+        return not NUMERICS.isdisjoint(self.settings)
 
     @property
     def can_be_tried(self) -> bool:

@@ -16,8 +16,6 @@ def garbage_collection(run: Run) -> Iterator[Finding]:
     rank = run.typical
     # Any job meets one full collection of all that it has imported.
     seconds, total = sum(rank.collecting.values()) - rank.longest_collecting, steady_total(rank)
-    if rank.device.utilization is not None:
-        seconds = min(seconds, (1 - rank.device.utilization) * total)
     least = max(rank.steps * thresholds.MIN_SECONDS_PER_STEP, thresholds.NOTABLE_SECONDS)
     if seconds < max(total * thresholds.WARNING_SHARE, least):
         return

@@ -2,6 +2,7 @@
 
 import sys
 
+from stepscope import _names as names
 from stepscope._run import Loader, Rank
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import capacity, loader_settings, thresholds
@@ -67,7 +68,7 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     on_core, setting = _on_core(loader), loader_settings.name(loader, WORKERS)
     # Under TensorFlow, one thread already makes a PyDataset's batches ahead.
     is_keras = loader.maker == "keras"
-    work = max(wait, loader.work.seconds * is_keras)
+    work = max(wait, loader.work.seconds if is_keras else _work_beside_device(rank, loader))
     workers, saved = capacity.best_workers(rank, wait, work, on_core, True, _most_workers(loader))
     action, more = _more_workers(loader, max(workers, 2) if is_keras else workers)
     evidence = f"The loader has {setting}={int(is_keras)}, so batches are made "
@@ -86,6 +87,15 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     workers_help = without_gain.get(free, "would help less")
     advice = f"{_cheaper(found)} {_on_more(loader, setting, workers_help)}"
     return Remedy(evidence, advice, _removed(wait, found))
+
+
+def _work_beside_device(rank: Rank, loader: Loader) -> float:
+    """A device works while the host loads, so the wait is only a part of the loader's work."""
+    if rank.device.clock != names.DEVICE_CLOCK:
+        return 0.0
+    batch = loader.settings.get("batch_size")
+    batches = rank.samples / batch if batch else rank.steps
+    return min(loader.work.seconds / max(loader.work.batches, 1) * batches, steady_total(rank))
 
 
 def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Remedy:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from stepscope._run import Loader
 from stepscope.advisor._rules.finding import Action
 
+PINNED = "pin_memory"
 WORKERS, PERSISTENT, PREFETCH = "num_workers", "persistent_workers", "prefetch_factor"
 MULTIPROCESSING = "use_multiprocessing"  # Keras's alone
 

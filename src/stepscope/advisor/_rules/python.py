@@ -8,17 +8,16 @@ from stepscope._run import FunctionTime, GraphLoop, Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import Blame, blame
-from stepscope.advisor._rules.finding import Finding, Severity, severity_of
+from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.probed import scale_of
 from stepscope.advisor._rules.samples import (
-    adding_up_to,
     not_arithmetic,
     outside_inner_loop,
     scaled_samples,
     seconds_of,
 )
-from stepscope.advisor._rules.steady import loss_in, speedup_from, steady_seconds, steady_total
+from stepscope.advisor._rules.steady import speedup_from, steady_total
 
 _PHASES = (names.FORWARD, names.BACKWARD, names.OPTIMIZER)
 
@@ -92,9 +91,6 @@ def _other_work(rank: Rank) -> Iterator[Finding]:
     for function in suspects:
         kinds[function.work] += function.seconds
     kind, share = max(kinds, key=kinds.__getitem__), seconds / steady_total(rank)
-    # A device may be busy meanwhile, and only its utilization tells.
-    is_known = rank.device.utilization is not None or not rank.device.memory
-    severity: Severity = severity_of(share) if is_known else "info"
     if kind == names.PYTHON_LOOP:
         what = "a Python loop"
         advice = f"Replace the loop in {found.short_name} by operations on whole tensors"
@@ -102,7 +98,7 @@ def _other_work(rank: Rank) -> Iterator[Finding]:
         what, advice = f"calls of {kind}", f"Make {found.short_name} cheaper, or run it less often"
     yield Finding(
         "python_in_step",
-        severity,
+        severity_of(share),
         f"Your own code inside {phase} takes the time",
         f"{duration(seconds / rank.steps)} per step, {share:.0%} of the time, goes to work that "
         f"is not the model's arithmetic: mostly to {what}.",
@@ -129,9 +125,7 @@ def _lost_in(rank: Rank, phase: str) -> list[FunctionTime]:
         excused = seconds_of(f for f in suspects if (f.code.name, f.code.file) in places)
     if looping and excused > seconds_of(suspects) / 2:
         suspects = [f for f in suspects if f.work != names.PYTHON_LOOP]
-    whole = steady_seconds(rank, phase)
-    allowed = loss_in(rank, phase, part=seconds_of(suspects) / whole).seconds if whole else 0.0
-    return adding_up_to(allowed, suspects)
+    return suspects
 
 
 def _looping(rank: Rank, phase: str) -> list[FunctionTime]:

@@ -97,8 +97,6 @@ def loss_in(rank: Rank, phase: str, explained: float = 0.0, part: float = 1.0) -
     """`part` is how much of the phase counts as lost."""
     total = steady_total(rank) or 1.0
     seconds = steady_seconds(rank, phase, explained) * part
-    if rank.device.utilization is not None:  # no more can be lost than the device stood idle
-        seconds = min(seconds, (1 - rank.device.utilization) * total)
     counted = seconds / (steady_seconds(rank, phase) or 1.0)
     # Windows do not tell waits for other ranks from the phase around them.
     mixed = rank.communication.get(phase, 0.0) > seconds
