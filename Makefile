@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint .ci/constraints.
 # pip would compile on one core, and the packages' own tests too. A few files are not valid Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 
-.PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem
+.PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem gpu gpu-wheels
 
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
@@ -43,6 +43,24 @@ tune: .venv/dev
 
 ecosystem: .venv/ecosystem/installed
 	.venv/ecosystem/bin/python benchmarks/ecosystem/run.py
+
+# With a network. For another machine, add such as FOR='--python-version 3.12 --only-binary :all:'.
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --dest .gpu/wheels --constraint .ci/constraints.txt $(FOR) \
+		'.[gpu]' pytest hatchling
+
+# With no network, and with the PyTorch that PYTHON has.
+gpu: .gpu/wheels
+	$(PYTHON) -m venv --clear --without-pip .gpu/venv
+	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' \
+		> "$$(echo .gpu/venv/lib/*/site-packages)/system.pth"
+	.gpu/venv/bin/python -m pip install --quiet --no-index --find-links .gpu/wheels \
+		--ignore-installed '.[gpu]' pytest
+	.gpu/venv/bin/python benchmarks/gpu.py; measured=$$?; \
+		.gpu/venv/bin/python -m pytest -m gpu -rs tests/gpu && exit $$measured
+
+.gpu/wheels:
+	$(MAKE) gpu-wheels
 
 .venv/demo: pyproject.toml .ci/constraints.txt
 	test -d $(BIN) || $(PYTHON) -m venv .venv

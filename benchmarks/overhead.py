@@ -190,9 +190,8 @@ def main(words):
         "start-up": start_up,
         "operations": small_operations,
     }
-    on_request = {"cuda": lambda: show("cuda", pairs("cuda", stepscope), "target 1%")}
     for name in words or parts:
-        (parts | on_request)[name]()
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -49,13 +49,6 @@ def pytorch(steps, tick):
     _torch_loop(steps, tick, layers=4, width=WIDTH, batch=128)
 
 
-def cuda(steps, tick):
-    import torch
-
-    with torch.device("cuda"):
-        _torch_loop(steps, tick, layers=4, width=4096, batch=2048)
-
-
 def lightning(steps, tick):
     import lightning
     import torch

@@ -1,6 +1,7 @@
 """Each function is a job for one process."""
 
 import gc
+import multiprocessing
 import time
 
 import _gpu as gpu
@@ -8,6 +9,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
+
+from stepscope.instrumentation._internal import local
 
 STEPS, SECONDS = 30, 0.09  # of a step on the device
 
@@ -29,12 +32,21 @@ def write_log(seconds):
     time.sleep(seconds)
 
 
+def drop(loop):
+    """In most children, the frames of the parent's other threads happen to keep it alive."""
+    vars(loop).clear()
+    gc.collect()
+
+
 def forked_workers():
     model, optimizer, inputs = set_up(seconds=0.003)
-    collect = lambda _: gc.collect()  # noqa: E731
     for _ in range(2):
-        for _ in DataLoader(gpu.Rows(STEPS // 2), num_workers=1, worker_init_fn=collect):
+        for _ in DataLoader(gpu.Rows(STEPS // 2), num_workers=1):
             step(model, optimizer, inputs).item()
+    child = multiprocessing.get_context("fork").Process(target=drop, args=[local.loop])
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def last_device():
