@@ -117,6 +117,7 @@ COMPILED_REGION = "(compiled)"
 
 TF_DATA = "tf.data"  # the name of its loaders, with which its stages' names begin
 MAIN_PROCESS = "main"
+OF_THE_HOST = "host"  # a limit that no cgroup sets
 RUNNING = "running"
 FINISHED = "finished"
 EXIT_STATUS = "exit status"  # and the number
@@ -308,8 +309,11 @@ PROCESS_MEMORY = _metric("gauge", "process.memory.usage", "By",
     "Resident memory of the training process, and private memory of each loader worker",
     PROCESS, limit=33)
 MEMORY_AVAILABLE = _metric("gauge", "stepscope.memory.available", "By",
-    "Memory left on the host or under the container's limit, to two figures")
+    "Memory left on the host or under a cgroup's limit, to two figures")
 CPU_LIMIT = _metric("gauge", "stepscope.cpu.limit", "{cpu}", "Cores that the process may use")
+LIMIT_INFO = _metric("text", "stepscope.limit.info", "",
+    "Tells what ranks share: the `affinity` mask, the cgroups with CPU `quotas`, and the one "
+    "that limits `memory`", ITEM, limit=3)
 CPU_WAIT = _metric("counter", "stepscope.cpu.wait.time", "s",
     "Time that the training thread was ready to run but had no core (Linux)")
 HOST_CPU = _metric("counter", "stepscope.host.cpu.time", "s",

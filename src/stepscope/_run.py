@@ -230,6 +230,32 @@ class Cpu:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """The cores of a mask or a quota, and how many ranks draw on them."""
+
+    cores: float
+    ranks: float
+
+    @property
+    def each(self) -> float:
+        return self.cores / self.ranks
+
+
+@dataclass(frozen=True)
+class Limits:
+    affinity: int = 0  # a bit for each core
+    quotas: dict[str, float] = field(default_factory=dict)  # cores, by cgroup
+    memory_group: str = ""  # the cgroup with the least left, or `names.OF_THE_HOST`
+    pool: Pool | None = None  # the one that leaves the rank least
+
+    def part_on(self, other: "Limits") -> float:
+        """How many of its cores are the other's too, as a share; all, where that is not known."""
+        if not (self.affinity and other.affinity):
+            return 1.0
+        return (self.affinity & other.affinity).bit_count() / self.affinity.bit_count()
+
+
+@dataclass(frozen=True)
 class Device:
     memory: float = 0
     memory_limit: float = 0
@@ -270,6 +296,7 @@ class Rank:
     stalls: tuple[Stall, ...] = ()
     stalled_for: float = 0.0  # when the rank was last heard from
     cpu: Cpu = Cpu()
+    limits: Limits = Limits()
     memory_available: float | None = None
     device: Device = Device()
     is_inference: bool = False  # a step is a batch, and nothing trains
@@ -402,9 +429,10 @@ class Run:
         return frozenset(brief if self.typical.is_detailed else ())
 
     @property
-    def ranks_per_host(self) -> int:
-        """Those that train on the typical one's, and so share its cores."""
-        return sum(rank.host == self.typical.host for rank in self.ranks if rank.steps)
+    def pool(self) -> Pool:
+        """The typical rank's. Where that was not recorded, all that train on its host share."""
+        on_host = sum(rank.host == self.typical.host for rank in self.ranks if rank.steps)
+        return self.typical.limits.pool or Pool(self.typical.cpu.cores, on_host or 1)
 
     @functools.cached_property
     def loops(self) -> tuple["Run", ...]:

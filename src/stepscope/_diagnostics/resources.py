@@ -1,16 +1,15 @@
 """The process's use of CPU and memory, and the host's room for more."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Collection
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from stepscope import _names as names
+from stepscope._diagnostics.cgroups import Cgroups, Memory, allowed_cores
 from stepscope._diagnostics.cpu_time import seconds_queued
 from stepscope._imports import isolated
 from stepscope._recording.loop import Loop
@@ -19,7 +18,6 @@ from stepscope._runtime.interruptions import tolerate
 if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
 
-_CGROUP = Path("/sys/fs/cgroup")
 _COUNTERS: tuple[tuple[Any, ...], ...] = (
     (names.PROCESS_CPU,),
     (names.HOST_CPU, "busy"),
@@ -29,12 +27,13 @@ _COUNTERS: tuple[tuple[Any, ...], ...] = (
 
 
 class Resources:
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: "Runtime", cgroups: Cgroups | None = None) -> None:
         self._runtime = runtime
         self._process = psutil.Process()
-        self._cores = _allowed_cores()
-        self._read_at = 0.0
-        self._totals: list[float] = []
+        self._cgroups = cgroups or Cgroups()
+        self._cores = allowed_cores()
+        self._read_at = self._process_seconds = 0.0
+        self._core_seconds: dict[int, tuple[float, float]] = {}
         self._queued: dict[Loop, float] = {}
         self._reading = threading.Lock()
 
@@ -42,51 +41,50 @@ class Resources:
         """Share out the use since the last call. One that is `leaving` has none of the set-up."""
         with self._reading, isolated(psutil):
             since, self._read_at = self._read_at, self._runtime.clock()
-            before, self._totals = self._totals, [time.process_time(), *self._host_seconds()]
+            used = [seconds / (len(active) or 1) for seconds in self._used_since(active)]
             queued, loops = self._queued, self._runtime.loops.all()
             self._queued = {loop: seconds_queued(loop.thread.native_id) for loop in loops}
-            for loop in active if before else ():
+            for loop in active if used else ():
                 until = loop.counted_until if loop is leaving else self._read_at
                 part = min(max(until - since, 0.0) / (self._read_at - since or 1.0), 1.0)
-                used = [(b - a) / len(active) for a, b in zip(before, self._totals, strict=True)]
                 waited = self._queued.get(loop, 0.0) - queued.get(loop, math.inf)
                 for series, seconds in zip(_COUNTERS, (*used, waited), strict=True):
                     loop.metrics.counter(*series).increase_by(round(max(seconds, 0.0) * part, 6))
 
     def record_levels(self) -> None:
         with isolated(psutil):
-            resident, available = self._process.memory_info().rss, _memory_available()
-        gauge = self._runtime.metrics.gauge
-        gauge(names.CPU_LIMIT).set(min(len(self._cores), _cpu_quota()))
+            resident, host = self._process.memory_info().rss, psutil.virtual_memory()
+        memory = self._cgroups.tightest_memory(Memory(host.total, host.available))
+        cores, quotas = self._cores, self._cgroups.cpu_quotas()
+        gauge, text = self._runtime.metrics.gauge, self._runtime.metrics.text
+        gauge(names.CPU_LIMIT).set(min([len(cores), *quotas.values()]))
         gauge(names.PROCESS_MEMORY, names.MAIN_PROCESS).set(resident)
-        gauge(names.MEMORY_AVAILABLE).set(int(float(f"{available:.1e}")))
+        gauge(names.MEMORY_AVAILABLE).set(int(float(f"{memory.available:.1e}")))
+        listed = " ".join(f"{group}={quota:g}" for group, quota in quotas.items())
+        text(names.LIMIT_INFO, "affinity").set(f"{sum(1 << core for core in cores):x}")
+        text(names.LIMIT_INFO, "quotas").set(listed or "none")
+        text(names.LIMIT_INFO, "memory").set(str(memory.group or names.OF_THE_HOST))
 
-    def _host_seconds(self) -> tuple[float, float]:
-        times = [t for n, t in enumerate(psutil.cpu_times(percpu=True)) if n in self._cores]
-        idle = sum(core.idle + getattr(core, "iowait", 0.0) for core in times)
-        return sum(map(sum, times)) - idle, idle
-
-
-def _allowed_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
-def _cpu_quota() -> float:
-    quota = _numbers(_CGROUP / "cpu.max")
-    return quota[0] / quota[1] if len(quota) == 2 else math.inf
+    def _used_since(self, active: Collection[Loop]) -> list[float]:
+        """The seconds of the process, and of its cores when busy and idle; none at first."""
+        self._cores = _cores_of(active) or self._cores
+        before, self._process_seconds = self._process_seconds, time.process_time()
+        earlier, self._core_seconds = self._core_seconds, _core_seconds()
+        cores = self._cores & earlier.keys() & self._core_seconds.keys()
+        on_host = (sum(self._core_seconds[n][i] - earlier[n][i] for n in cores) for i in (0, 1))
+        return [self._process_seconds - before, *on_host] if earlier else []
 
 
-def _memory_available() -> int:
-    available: int = psutil.virtual_memory().available
-    if limit := _numbers(_CGROUP / "memory.max"):
-        anonymous = _numbers(_CGROUP / "memory.stat")[:1]  # the page cache can be given back
-        return max(min(available, limit[0] - sum(anonymous)), 0)
-    return available
+def _cores_of(loops: Collection[Loop]) -> set[int]:
+    """A job that binds itself binds only the thread that asks, and not ours."""
+    cores: set[int] = set()
+    for loop in loops:
+        with tolerate(OSError):  # the thread has ended
+            cores |= allowed_cores(loop.thread.native_id or 0)
+    return cores
 
 
-def _numbers(path: Path) -> list[int]:
-    with tolerate(OSError):
-        return [int(word) for word in path.read_bytes().split() if word.isdigit()]
-    return []
+def _core_seconds() -> dict[int, tuple[float, float]]:
+    times = psutil.cpu_times(percpu=True)
+    idle = [core.idle + getattr(core, "iowait", 0.0) for core in times]
+    return {n: (sum(core) - idle[n], idle[n]) for n, core in enumerate(times)}

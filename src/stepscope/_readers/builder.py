@@ -11,6 +11,7 @@ from stepscope import _names as names
 from stepscope._names import Definition
 from stepscope._readers.attempts import Process, build_attempts, rank_states
 from stepscope._readers.history import History
+from stepscope._readers.limits import with_pools
 from stepscope._readers.ranks import build_rank, with_loops
 from stepscope._readers.totals import LOOPS, Labels, Series, Totals, pop_loop
 from stepscope._run import Dropped, Histogram, Loop, Rank, Run, Timed, UserMetric
@@ -83,7 +84,7 @@ class RunBuilder:
         listed = [loop for loop in LOOPS if loop in seen] or [loop for loop in seen if loop]
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
-        built = (self._rank(number, listed, loops) for number, loops in ranks.items())
+        built = with_pools(self._rank(number, listed, loops) for number, loops in ranks.items())
         return Run(
             name=self._name,
             ranks=tuple(replace(rank, state=states.get(rank.number, rank.state)) for rank in built),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._readers.history import History
+from stepscope._readers.limits import build_limits
 from stepscope._readers.model import build_model
 from stepscope._readers.parts import with_true_phases
 from stepscope._readers.totals import Totals, code_of
@@ -98,6 +99,7 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
             host_busy=host_cpu.get("busy", 0.0),
             host_idle=host_cpu.get("idle", 0.0),
         ),
+        limits=build_limits(totals),
         memory_available=totals.first(names.MEMORY_AVAILABLE),
         device=Device(
             memory=totals.sum(names.DEVICE_MEMORY),

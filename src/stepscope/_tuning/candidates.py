@@ -30,8 +30,7 @@ class Candidates:
         self._survey, self._loops = survey, {loop.loop: loop for loop in run.loops or [run]}
         longest = max(self._loops.values(), key=lambda loop: loop.typical.seconds)
         self._rank = longest.typical
-        sharing = longest.ranks_per_host or 1
-        self._cores = max(int(self._rank.cpu.cores / sharing), 1)  # of each rank
+        self._cores = max(int(longest.pool.each), 1)  # of each rank
         self.device = self._rank.model.device.partition(":")[0]
         found = [*self._advised(), *self._for_threads(), *self._for_waits(), *self._for_device()]
         found += self._numerics() if allows_numerics else ()

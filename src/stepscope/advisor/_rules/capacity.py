@@ -36,10 +36,13 @@ def receiving(rank: Rank, wait: float) -> float:
 
 
 def _cores_for_job(rank: Rank, workers_cpu: float) -> float:
-    """Those that other processes leave."""
-    cpu = rank.cpu
+    """Those that other processes leave, up to the rank's part of what it shares with others."""
+    cpu, limits = rank.cpu, rank.limits
     others = max(cpu.host_busy - cpu.process - workers_cpu, 0.0)
-    return max(cpu.cores * (1 - others / (cpu.host_busy + cpu.host_idle or 1)), 1.0)
+    # The host's times are those of the whole mask, of which a quota may allow far less.
+    allowed = limits.affinity.bit_count() or cpu.cores
+    left = allowed * (1 - others / (cpu.host_busy + cpu.host_idle or 1))
+    return max(min(left, limits.pool.each if limits.pool else cpu.cores), 1.0)
 
 
 def free_cores(

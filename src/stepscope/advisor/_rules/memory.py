@@ -34,8 +34,8 @@ def memory_growth(run: Run) -> Iterator[Finding]:
         evidence += " The training process does not grow."
     severity: Severity = "warning"
     if rank.memory_available is not None:
-        on_host = sum(sum(r.values()) for other, r in growing if other.host == rank.host)
-        steps_left = rank.memory_available / on_host
+        together = sum(sum(r.values()) for other, r in growing if _draws_on(other, rank))
+        steps_left = rank.memory_available / together
         seconds_left = steps_left * steady_total(rank) / rank.steps
         evidence += (
             f" At this rate the {size(rank.memory_available)} left run out in about "
@@ -65,6 +65,12 @@ def memory_growth_over_loops(run: Run) -> Iterator[Finding]:
     advice = "Look for what outlives a loop, such as its model, optimizer, loader or results."
     for finding in memory_growth(run):
         yield replace(finding, title="Memory grows from loop to loop", advice=advice)
+
+
+def _draws_on(other: Rank, rank: Rank) -> bool:
+    """Whether it uses up the memory that is left to the rank."""
+    own, others = rank.limits.memory_group, other.limits.memory_group
+    return other.host == rank.host and (own in ("", names.OF_THE_HOST, others) or not others)
 
 
 def _rates(rank: Rank) -> dict[str, float]:
