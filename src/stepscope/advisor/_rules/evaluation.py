@@ -109,6 +109,7 @@ def _evaluating(rank: Rank, loader: Loader, wait: float) -> Rank:
     batches = loader.work.batches * loader.evaluation_wait / (loader.evaluation_wait + loader.wait)
     return Rank(
         steps=max(round(rank.steps * part), 1),
+        limits=rank.limits,
         samples=round(batches * loader.settings.get("batch_size", 1)),
         phases=phases,
         cpu=replace(cpu, **used),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stepscope import _names as names
-from stepscope._run import FunctionTime, Run
+from stepscope._run import FunctionTime, Rank, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
@@ -123,13 +123,22 @@ def recompilation(run: Run) -> Iterator[Finding]:
 def strangers_share(run: Run) -> float:
     """How much of the typical rank's host's busy time went to programs other than the job."""
     on_host = [rank for rank in run.ranks if rank.host == run.typical.host]
-    workers = [loader for rank in on_host for loader in rank.loaders if loader.workers]
-    job = sum(rank.cpu.process for rank in on_host)
-    job += sum(loader.work.on_core + loader.starting.on_core for loader in workers)
+    job = sum(_cpu_seconds(rank) * rank.limits.part_on(run.typical.limits) for rank in on_host)
     # Ranks that export no CPU time are taken to use as much as the others.
     job *= len(on_host) / (sum(rank.number not in run.brief_ranks for rank in on_host) or 1)
     busy = run.typical.cpu.host_busy
-    return max(1 - job / busy, 0.0) if busy else 0.0
+    return max(1 - job / busy, 0.0) if busy and not _is_held_by_quota(run.typical) else 0.0
+
+
+def _cpu_seconds(rank: Rank) -> float:
+    workers = [loader for loader in rank.loaders if loader.workers]
+    return rank.cpu.process + sum(each.work.on_core + each.starting.on_core for each in workers)
+
+
+def _is_held_by_quota(rank: Rank) -> bool:
+    """More cores stood idle than it may use, so other programs took none from it."""
+    idle = rank.limits.affinity.bit_count() * (1 - rank.cpu.busy_share)
+    return bool(rank.limits.quotas) and idle > rank.cpu.cores
 
 
 def cpu_saturated(run: Run) -> Iterator[Finding]:
@@ -147,8 +156,12 @@ def cpu_saturated(run: Run) -> Iterator[Finding]:
         severity_of(share),
         "The job waits for a free core",
         f"The training thread was ready to run but had no core for {share:.0%} of the time. Its "
-        f"{cpu.cores:g} cores were {cpu.busy_share:.0%} busy, {strangers:.0%} of that with other "
-        "programs.",
+        + (
+            f"cgroup's quota is {cpu.cores:g} of the host's cores."
+            if _is_held_by_quota(rank)
+            else f"{cpu.cores:g} cores were {cpu.busy_share:.0%} busy, {strangers:.0%} of that "
+            "with other programs."
+        ),
         "Stop the other programs on this host, or give the job cores of its own."
         if crowded_out
         else "Use fewer threads (OMP_NUM_THREADS), loader workers or ranks per host, "

@@ -117,20 +117,20 @@ def slows_python(rank: Rank) -> bool:
 
 def too_many_threads(run: Run) -> Iterator[Finding]:
     rank = run.typical
-    threads, cores = rank.model.threads, rank.cpu.cores
-    sharing = run.ranks_per_host
+    threads, cores, sharing = rank.model.threads, run.pool.cores, run.pool.ranks
     if rank.model.device != "cpu" or not cores or threads < 2:
         return
     is_waiting = rank.cpu.wait >= rank.seconds * thresholds.THREADS_WAIT_SHARE
     if threads * sharing < cores * thresholds.THREADS_PER_CORE or not is_waiting:
         return
     action = Action({"num_threads": (wanted := max(int(cores / sharing), 1))}, _PROCESS)
-    each = f" in each of {sharing} ranks" if sharing > 1 else ""
+    each = f" in each of {sharing:.0f} ranks" if round(sharing) > 1 else ""
+    who = "the job" if each or len(run.ranks) == 1 else "a rank"
     yield Finding(
         "slow_mode",
         _severity(rank),
         "There are more threads than cores",
-        f"PyTorch uses {threads} threads{each}, but the job may use {cores:g} "
+        f"PyTorch uses {threads} threads{each}, but {who} may use {cores:g} "
         f"core{'s' * (cores != 1)}. The training thread had no core for "
         f"{min(rank.cpu.wait / rank.seconds, 1):.0%} of the time. {_affected(rank)}",
         f"Sums may round differently. Call torch.set_num_threads({wanted}), or set "
