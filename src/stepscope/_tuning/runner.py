@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from stepscope._diagnostics.cgroups import Cgroups, Memory
 from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Plan
 from stepscope._runtime import settings
@@ -89,7 +90,7 @@ def _remove(path: str, is_whole: bool) -> None:
 
 
 def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadline: float) -> None:
-    record, polls = events.record, 0
+    record, polls, cgroups = events.record, 0, Cgroups()
     while True:
         time.sleep(_POLL_SECONDS)
         status, now, polls = job.process.poll(), time.monotonic(), polls + 1
@@ -111,7 +112,8 @@ def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadli
             return
         if not polls % _POLLS_PER_CENSUS:
             job.note_descendants()
-            memory = psutil.virtual_memory()
+            host = psutil.virtual_memory()
+            memory = cgroups.tightest_memory(Memory(host.total, host.available))
             if (
                 memory.available < memory.total * _LEAST_FREE_MEMORY
                 and job.memory() > memory.available

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import os
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +10,7 @@ from contextlib import closing
 from typing import Any
 
 from stepscope import _names as names
+from stepscope._diagnostics.cgroups import Cgroups, allowed_cores
 from stepscope.pipeline import _stages
 from stepscope.pipeline._nodes import Node
 from stepscope.pipeline._sizes import size_of, values_in
@@ -49,7 +50,7 @@ class _Calls(Pool):
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min([len(allowed_cores()), *Cgroups().cpu_quotas().values()]))
 
 
 def _started(stage: Callable[..., Elements]) -> Callable[..., Elements]:
