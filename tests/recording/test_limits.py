@@ -128,7 +128,7 @@ def test_tune_ends_a_run_that_fills_its_cgroup(tmp_path, monkeypatch, held, stat
     monkeypatch.setattr(runner, "Cgroups", lambda: tree(tmp_path, "0::/", V2, files))
     monkeypatch.setattr(runner, "_POLL_SECONDS", 0)
     job = Mock(**{"process.poll.side_effect": [None] * 20 + [0], "memory.return_value": held})
-    events = Mock(record=Record(is_instrumented=True))
+    events = Mock(record=Record(is_instrumented=True), steps=[])
     runner._watch(job, events, Mock(is_survey=False), math.inf, math.inf)
     assert events.record.status == status
 

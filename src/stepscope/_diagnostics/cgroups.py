@@ -73,7 +73,7 @@ class Cgroups:
 
     def _groups(self, controller: str) -> dict[int, Path]:
         """From the outermost to the process's own."""
-        paths = {}
+        paths: dict[str, PurePosixPath] = {}
         for line in _lines(self._process / "cgroup"):
             _, controllers, path = line.split(":", 2)
             paths |= dict.fromkeys(controllers.split(","), PurePosixPath(path))
