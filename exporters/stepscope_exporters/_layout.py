@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import threading
+import time
 import uuid
 import zlib
 from pathlib import Path
@@ -32,6 +33,11 @@ def signal_files(folder: Path, signal: str) -> list[Path]:
     return sorted(folder.glob(f"{signal}-*.jsonl"))
 
 
+def tail_file(path: Path) -> Path:
+    """Holds what is not yet in that file, after a line that says where and when it was taken."""
+    return path.with_suffix(".tail")
+
+
 class RunWriter:
     """One process's files in a run. Nothing is created before the first line."""
 
@@ -56,6 +62,18 @@ class RunWriter:
             self._warn_once(error)
             return False
         return True
+
+    def replace_tail(self, signal: str, line: str | None) -> None:
+        """A kill leaves the old one or the new. None removes it. Only `append` tells of faults."""
+        path = self._path(signal)
+        draft = path.with_suffix(".draft")
+        with contextlib.suppress(OSError):
+            if line is None:
+                tail_file(path).unlink()
+            else:
+                head = json.dumps({"follows": self._sizes.get(path, 0), "time": time.time()})
+                draft.write_bytes(f"{head}\n{line}".encode())
+                draft.replace(tail_file(path))
 
     def recreate_deleted(self, signal: str) -> bool:
         """Begin anew the files that have gone. Returns whether this signal's is among them."""

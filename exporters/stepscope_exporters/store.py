@@ -55,6 +55,10 @@ class _Target:
     def recreate_deleted(self) -> bool:
         return bool(self._writer and self._writer.recreate_deleted(self._signal))
 
+    def replace_tail(self, line: str | None) -> None:
+        if self._writer:
+            self._writer.replace_tail(self._signal, line)
+
     def append(self, line: str) -> bool:
         global _unnamed
         writer = self._writer or _ours(_named) or _ours(_unnamed)
@@ -103,6 +107,16 @@ class StoreMetricExporter(MetricExporter):
 
     def shutdown(self, timeout_millis: float = 30_000, **kwargs: Any) -> None:
         """No file is held open."""
+
+    def _replace_tail(self, metrics_data: MetricsData | None) -> None:
+        """For stepscope's own pipeline: what the next export would hold, if it came now."""
+        line = io.StringIO()
+        if metrics_data:
+            FileMetricExporter(stream=line).export(metrics_data)
+        self._target.replace_tail(line.getvalue())
+
+    def _remove_tail(self) -> None:
+        self._target.replace_tail(None)
 
     def _recreate_deleted(self) -> bool:
         """For stepscope's own pipeline, which then writes its totals again."""
