@@ -12,6 +12,7 @@ from stepscope import _names as names
 
 KILLED = "killed"
 SILENT = "silent"  # to a metrics store, which cannot tell why
+UNTOLD = "ended"  # with no word, as a worker does that is killed when it has finished
 OUT_OF_MEMORY = "OutOfMemoryError"
 
 Seconds = dict[str, float]  # by phase
@@ -472,7 +473,15 @@ class Run:
 def worst_state(states: Iterable[str]) -> str:
     """`running` while any rank is; else the ending that most likely caused the others."""
     # After one rank has died, its peers fail in their collectives or are terminated.
-    order = {names.RUNNING: 0, KILLED: 1, SILENT: 1, "SIGTERM": 3, names.FINISHED: 4, "": 5}
+    order = {
+        names.RUNNING: 0,
+        KILLED: 1,
+        SILENT: 1,
+        "SIGTERM": 3,
+        UNTOLD: 4,
+        names.FINISHED: 5,
+        "": 6,
+    }
     return min(states, key=lambda state: order.get(state, 2), default="")
 
 

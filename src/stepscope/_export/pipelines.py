@@ -1,6 +1,7 @@
 """Private pipelines to the exporters that the `OTEL_*` variables name."""
 
 import math
+import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
@@ -35,9 +36,12 @@ from stepscope._export.meters import MeterBinding
 from stepscope._export.tracers import SpanQueue, configured_sampler, private_tracer
 from stepscope._metrics.registry import Changes, Labels, Stream
 from stepscope._runtime import settings
+from stepscope._runtime.scheduler import Schedule
 
 if TYPE_CHECKING:
     from stepscope._runtime.runtime import Runtime
+
+_PROGRESS = (names.STEPS, names.SAMPLES, names.PHASE_TIME, names.COMMUNICATION_TIME)
 
 
 class MetricPipeline:
@@ -71,7 +75,17 @@ class MetricPipeline:
         ]
         self.binding = self._bind(resource) if self._readers else None
         interval = settings.METRIC_INTERVAL_MS.get() / 1000
-        self.worker = runtime.scheduler.every(lambda: interval, self._export, "metrics")
+        self._interval: Callable[[], float] = lambda: interval
+        self._young = Schedule(runtime.clock, interval)
+        self._may_hurry = bool(self._direct) and not _is_set(settings.METRIC_INTERVAL_MS)
+        self._steps = 0  # that have been sent
+        self.worker = runtime.scheduler.every(lambda: self._interval(), self._export, "metrics")
+
+    def expect_kill(self) -> None:
+        """Send all more often while the run is young, and its progress in between."""
+        if self._may_hurry:
+            self._interval = self._young.interval
+            self.worker.fill_pauses(self._export_progress)
 
     def record(
         self, stream: Stream, labels: Labels, samples: Sequence[float], exemplar: Context | None
@@ -108,10 +122,21 @@ class MetricPipeline:
                 with sdk_logs.overheard(self._failures.overhear):
                     reader.collect()
 
-    def _export_directly(self) -> None:
+    def _export_progress(self) -> None:
+        self._runtime.loops.aggregate()
+        if self._in_use() and self._runtime.loops.steps != self._steps:
+            # All deltas have one start time, so none can be held back.
+            self._export_directly(is_whole=bool(self._deltas))
+
+    def _export_directly(self, is_whole: bool = True) -> None:
+        self._steps = self._runtime.loops.steps
         points = self._runtime.sinks.detail.collect()
-        with self._runtime.lock:
-            exemplars, self._exemplars = self._exemplars, {}
+        exemplars: dict[tuple[Stream, Labels], dict[int, Exemplar]] = {}
+        if is_whole:
+            with self._runtime.lock:
+                exemplars, self._exemplars = self._exemplars, exemplars
+        else:
+            points = [point for point in points if point.stream.definition in _PROGRESS]
         whole = [point for point in points if point.stream.definition.kind not in self._deltas]
         deltas = self._changes.of(p for p in points if p.stream.definition.kind in self._deltas)
         by_series = {series: list(kept.values()) for series, kept in exemplars.items()}
@@ -155,7 +180,12 @@ class SpanPipeline:
         self.sampler = configured_sampler()
         self.tracer = private_tracer(self.sampler, resource, self._queue, runtime.sinks.spans.ids)
         interval = settings.SPAN_INTERVAL_MS.get() / 1000
+        self._may_hurry = not _is_set(settings.SPAN_INTERVAL_MS)
         self.worker = runtime.scheduler.every(lambda: interval, self._export, "traces")
+
+    def expect_kill(self) -> None:
+        if self._may_hurry:
+            self.worker.fill_pauses(self._export)
 
     def shutdown(self) -> None:
         for destination in self._destinations:
@@ -165,3 +195,8 @@ class SpanPipeline:
         for batch in self._queue.batches():
             for destination in self._destinations:
                 destination.send(batch)
+
+
+def _is_set(interval: settings.Setting[float]) -> bool:
+    """One that the user has chosen is kept to."""
+    return bool(os.environ.get(interval.variable, "").strip())

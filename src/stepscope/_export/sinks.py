@@ -138,6 +138,11 @@ class Sinks:
         sink = self._metrics if self._is_private() else self._foreign_binding()
         return bool(sink and guarded(sink.record)(stream, labels, samples, exemplar))
 
+    def expect_kill(self) -> None:
+        """The process may end at any time with no flush, so keep the sinks within a second."""
+        for pipeline in self._pipelines():
+            pipeline.expect_kill()
+
     def wake(self) -> None:
         for pipeline in self._pipelines():
             pipeline.worker.wake()

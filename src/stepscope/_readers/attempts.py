@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from stepscope import _names as names
 from stepscope._readers.totals import Labels
-from stepscope._run import KILLED, Attempt, worst_state
+from stepscope._run import KILLED, UNTOLD, Attempt, worst_state
 
 _COUNTERS = (names.STEPS, names.PHASE_TIME, names.OUTSIDE_TIME, names.STALL_TIME)
 _GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP, names.STALL_AGE)
@@ -25,6 +25,7 @@ class Process:
 
     rank: int = 0
     state: str = ""
+    if_gone: str = KILLED  # its state, should it turn out to have left no ending
     first_heard: float = math.inf
     last_heard: float = 0.0
     _state_at: float = 0.0
@@ -116,7 +117,7 @@ def _group(processes: list[Process]) -> list[list[Process]]:
 
 
 def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) -> Attempt:
-    states = [KILLED if is_over and p.state == names.RUNNING else p.state for p in processes]
+    states = [p.if_gone if is_over and p.state == names.RUNNING else p.state for p in processes]
     started, ended = min(p.started for p in processes), max(p.last_heard for p in processes)
     down = 0.0
     if earlier:  # it may have stood by, and the kernel's times are coarse
@@ -166,6 +167,8 @@ def _redone_steps(earlier: list[Attempt], resumed: float | None, steps: int) -> 
     before = next((attempt for attempt in reversed(earlier) if attempt.steps), None)
     if not (before and steps) or before.state == names.FINISHED:
         return 0
+    if before.state == UNTOLD and not resumed:  # it may have finished
+        return None
     if resumed is not None and before.resumed_step is not None:
         reached = max(a.resumed_step + a.steps for a in earlier if a.resumed_step is not None)
         return min(max(reached - round(resumed), 0), steps)

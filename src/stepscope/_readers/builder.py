@@ -6,6 +6,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from stepscope import _names as names
 from stepscope._names import Definition
@@ -35,6 +36,12 @@ class RunBuilder:
         self._units: dict[str, str] = {}
         self._started, self._updated = math.inf, 0.0
         self._series = functools.lru_cache(4096)(self._find_series)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_series"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _series=functools.lru_cache(4096)(self._find_series))
 
     def add_delta(self, rank: int, time: float, name: str, labels: Labels, amount: float) -> None:
         if not self._started <= time <= self._updated:

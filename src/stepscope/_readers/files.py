@@ -1,5 +1,6 @@
 """Finds stored runs, and reads their lines without trusting them."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +9,13 @@ from typing import TypeVar
 
 from stepscope._errors import InputError
 from stepscope._runtime import settings
-from stepscope_exporters._layout import DEFAULT_ROOT, FORMAT_VERSION, MANIFEST, run_folder
+from stepscope_exporters._layout import (
+    DEFAULT_ROOT,
+    FORMAT_VERSION,
+    MANIFEST,
+    run_folder,
+    tail_file,
+)
 
 T = TypeVar("T")
 
@@ -99,6 +106,14 @@ class Lines:
                 yield from parsed
                 if self._damaged == MAX_DAMAGED_LINES:
                     return self._give_up(f"{MAX_DAMAGED_LINES} lines are damaged")
+        return None
+
+    def tail(self, parse: Callable[[bytes], Iterable[T]]) -> tuple[float, list[T]] | None:
+        """When it was written, and what it adds to the lines read. A damaged one counts as none."""
+        with contextlib.suppress(OSError, *_WRONG_SHAPE), tail_file(self._path).open("rb") as file:
+            head, line = json.loads(file.readline(_MAX_MANIFEST_BYTES)), file.read(MAX_LINE_BYTES)
+            is_next = line and head["follows"] == self._offset
+            return float(head["time"]), list(parse(line)) if is_next else []
         return None
 
     def _give_up(self, cause: str) -> None:

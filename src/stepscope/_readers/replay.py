@@ -77,6 +77,8 @@ class Replay:
         while (decoded := next(lines.read(decode), None)) is not None:
             self.lines_read += 1
             yield from decoded
+        if tail := lines.tail(decode):
+            yield from tail[1]
 
 
 def _step_zero(rank: int, time: float) -> sdk.MetricsData:

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+import pickle
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -17,11 +19,16 @@ from stepscope._readers.builder import RunBuilder
 from stepscope._readers.files import Lines, run_name
 from stepscope._readers.otlp import rank_and_labels, required
 from stepscope._readers.totals import Labels
-from stepscope._run import KILLED, Histogram, Run
+from stepscope._run import KILLED, UNTOLD, Histogram, Run
 from stepscope._runtime import identity
-from stepscope_exporters._layout import signal_files
+from stepscope_exporters._layout import signal_files, tail_file
 
 _DELTA = 1
+_SILENT_AFTER_SECONDS = 120.0  # a tail is written every 14 s at least, and clocks differ
+_UNTOLD_NOTE = (
+    "A process that trained off its main thread left no ending. Workers such as Ray's are killed "
+    "when they finish, so it may have finished or failed. Up to a second of its steps is missing."
+)
 _ORIGIN = ("host.name", "process.pid", "service.instance.id")
 
 Progress = Callable[[list[Path]], Iterable[Path]]
@@ -45,22 +52,40 @@ class _Origin(NamedTuple):
 class StoredRun:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._builder = RunBuilder(run_name(folder))
         self._files: dict[Path, Lines] = {}
-        self._processes: dict[_Origin, Process] = defaultdict(Process)
+        self._heard = _Heard(RunBuilder(run_name(folder)))
 
     def read(self, progress: Progress = iter) -> Run:
         """The run so far. A later call reads only what has been added."""
-        builder = self._builder
+        heard = self._heard
         for path in progress(signal_files(self._folder, "metrics")):
-            lines = self._files.setdefault(path, Lines(path, builder.notes.append))
-            for points in lines.read(self._parse):
-                for add, rank, time, name, labels, value in points:
-                    add(rank, time, name, labels, value)
-        return dataclasses.replace(builder.build(self._present()), is_partial=bool(builder.notes))
+            lines = self._files.setdefault(path, Lines(path, heard.builder.notes.append))
+            for points in lines.read(functools.partial(heard.parse, path)):
+                _add(points)
+        tailed = {path: lines for path, lines in self._files.items() if tail_file(path).exists()}
+        if tailed:  # a line may yet replace a tail, so they go into a copy
+            heard = pickle.loads(pickle.dumps(heard))
+        alive_at = {}
+        for path, lines in tailed.items():
+            if tail := lines.tail(functools.partial(heard.parse, path)):
+                alive_at[heard.origins.get(path)] = tail[0]
+                _add(tail[1])
+        run = heard.builder.build([_now(*pair, alive_at) for pair in heard.processes.items()])
+        untold = [_UNTOLD_NOTE] * any(rank.state == UNTOLD for rank in run.ranks)
+        notes = (*run.notes, *untold)
+        return dataclasses.replace(run, notes=notes, is_partial=bool(heard.builder.notes))
 
-    def _parse(self, line: bytes) -> Iterator[_Point]:
-        builder = self._builder
+
+class _Heard:
+    """What the lines so far come to."""
+
+    def __init__(self, builder: RunBuilder) -> None:
+        self.builder = builder
+        self.processes: dict[_Origin, Process] = defaultdict(Process)
+        self.origins: dict[Path, _Origin] = {}
+
+    def parse(self, path: Path, line: bytes) -> Iterator[_Point]:
+        builder = self.builder
         add: Callable[..., None]
         data: otlp.Data[Any] | None
         value: float | Histogram
@@ -76,27 +101,36 @@ class StoredRun:
                 continue
             process = None
             if name in OF_A_PROCESS:
-                process = self._processes[_origin(bytes(required(group.resource).attributes))]
+                self.origins[path] = _origin(bytes(required(group.resource).attributes))
+                process = self.processes[self.origins[path]]
             for stored in required(data.data_points):
                 rank, labels = rank_and_labels(bytes(stored.attributes))
-                time = required(stored.time_unix_nano) / 1e9
+                at = required(stored.time_unix_nano) / 1e9
                 if isinstance(stored, otlp.NumberPoint):
                     size = value = stored.as_double if stored.as_int is None else stored.as_int
                 else:
                     size = stored.sum
                     value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
                 if math.isfinite(size):
-                    yield add, rank, time, name, labels, value
+                    yield add, rank, at, name, labels, value
                     if process:
-                        yield process.hear, rank, time, name, labels, size
+                        yield process.hear, rank, at, name, labels, size
 
-    def _present(self) -> list[Process]:
-        return [
-            dataclasses.replace(process, state=KILLED)
-            if process.state == names.RUNNING and origin.is_gone()
-            else process
-            for origin, process in self._processes.items()
-        ]
+
+def _add(points: list[_Point]) -> None:
+    for add, rank, at, name, labels, value in points:
+        add(rank, at, name, labels, value)
+
+
+def _now(origin: _Origin, process: Process, alive_at: dict[_Origin | None, float]) -> Process:
+    """With the state that it has now. `alive_at` has those that keep a tail."""
+    if process.state != names.RUNNING:
+        return process
+    if origin not in alive_at:
+        return dataclasses.replace(process, state=KILLED) if origin.is_gone() else process
+    is_silent = time.time() - alive_at[origin] > _SILENT_AFTER_SECONDS
+    state = UNTOLD if is_silent or origin.is_gone() else process.state
+    return dataclasses.replace(process, state=state, if_gone=UNTOLD)
 
 
 @functools.lru_cache(64)

@@ -220,7 +220,9 @@ class Runtime:
                 monitor.start()
 
     def keep_up(self) -> None:
-        """Try again to open what could not be opened, and follow the job's changes of providers."""
+        """Try again to open what could not be opened, and follow the job's changes."""
+        if self._is_open and self._trains_off_main_thread():
+            self.sinks.expect_kill()
         if not self._is_open:
             if time.monotonic() - self._attempted_at > _SECONDS_BETWEEN_ATTEMPTS:
                 self._open()
@@ -229,6 +231,11 @@ class Runtime:
             self.live.prepare(will_advise=True)
             self._hooks.hook_exit()  # ours must run before a provider's shutdown
             self._hooks.watch_shutdown(found)
+
+    def _trains_off_main_thread(self) -> bool:
+        """As a cluster's worker does, which is killed as soon as its task returns."""
+        main = threading.main_thread()
+        return any(loop.thread is not main and loop.detector.has_steps for loop in self.loops.all())
 
     def tracers(self) -> "list[Tracer]":
         return self.sinks.tracers() if self._is_open else []

@@ -10,6 +10,7 @@ from stepscope._runtime.guard import guarded
 
 SHORTEST_INTERVAL = 0.25
 LONGEST_INTERVAL = 14.0  # a killed job may lose no more than 15 s
+INTERIM_SECONDS = 0.75  # one that is killed when it is done, 1 s, the write included
 
 
 class Schedule:
@@ -45,6 +46,14 @@ class PeriodicWorker:
         self._woken = threading.Event()
         self._waiters: deque[threading.Event] = deque()
         self._stopping = False
+        self._interim: Callable[[], object] | None = None
+        self._until_round = 0.0
+
+    def fill_pauses(self, interim: Callable[[], object]) -> None:
+        """From now on, do this lighter work whenever `INTERIM_SECONDS` pass with no round."""
+        if not self._interim:
+            self._interim = guarded(interim)
+            self.wake()
 
     def wake(self) -> None:
         self._woken.set()
@@ -66,12 +75,23 @@ class PeriodicWorker:
             self.thread.join(timeout)
 
     def run(self) -> None:
-        while True:
-            self._woken.wait(self._interval())
+        while self.take_turn(threading.Event.wait):
+            pass
+
+    def take_turn(self, wait: Callable[[threading.Event, float], bool]) -> bool:
+        """Wait, and do what is due then. Returns whether to go on."""
+        left = self._until_round or self._interval()
+        pause = min(left, INTERIM_SECONDS) if self._interim else left
+        if is_woken := wait(self._woken, pause):
             self._woken.clear()
-            if self._stopping:
-                return
+        if self._stopping:
+            return False
+        self._until_round = 0.0 if is_woken else left - pause
+        if self._until_round and self._interim:
+            self._interim()
+        else:
             self._do_round()
+        return True
 
     def _do_round(self) -> None:
         waiters = [self._waiters.popleft() for _ in range(len(self._waiters))]
