@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from stepscope import _names as names
-from stepscope._run import KILLED, SILENT, Run
+from stepscope._run import KILLED, SILENT, UNTOLD, Run
 from stepscope._wording import count
 
 TITLES = {
@@ -24,6 +24,7 @@ _STATES = {
     names.FINISHED: "finished",
     KILLED: "killed, with no chance to flush",
     SILENT: "no longer heard from",
+    UNTOLD: "ended without saying how",
     "KeyboardInterrupt": "interrupted by Ctrl-C (KeyboardInterrupt)",
 }
 _ENDINGS = {
@@ -52,7 +53,7 @@ def is_unbroken(run: Run) -> bool:
 
 def bad_ending(run: Run) -> tuple[str, str] | None:
     """As a word and a sentence. It comes before any finding."""
-    if (state := run.state) in _WELL:
+    if (state := run.state) in (*_WELL, UNTOLD):
         return None
     verb = "ended with" if state.startswith(names.EXIT_STATUS) else "raised"
     word, sentence = _ENDINGS.get(state, ("crashed", f"The job {verb} {state}"))

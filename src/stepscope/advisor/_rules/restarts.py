@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from stepscope import _names as names
-from stepscope._run import Run
+from stepscope._run import UNTOLD, Attempt, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules.finding import Finding, severity_of
 
@@ -17,7 +17,7 @@ _ADVICE = {
 
 def restarts(run: Run) -> Iterator[Finding]:
     """A start after a clean end was meant, and lost nothing."""
-    pairs = [pair for pair in itertools.pairwise(run.attempts) if pair[0].state != names.FINISHED]
+    pairs = [pair for pair in itertools.pairwise(run.attempts) if _broke_off(*pair)]
     if not pairs or run.is_one_loop:  # it is said of the whole run
         return
     lost = {
@@ -45,6 +45,11 @@ def restarts(run: Run) -> Iterator[Finding]:
         _ADVICE[max(lost, key=lost.__getitem__)],
         seconds=seconds,
     )
+
+
+def _broke_off(attempt: Attempt, later: Attempt) -> bool:
+    """Of one that may have finished, only work done again tells."""
+    return bool(later.redone_steps) if attempt.state == UNTOLD else attempt.state != names.FINISHED
 
 
 def time_lost(findings: list[Finding]) -> float:
