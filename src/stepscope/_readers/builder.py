@@ -6,11 +6,13 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from stepscope import _names as names
 from stepscope._names import Definition
 from stepscope._readers.attempts import Process, build_attempts, rank_states
 from stepscope._readers.history import History
+from stepscope._readers.limits import with_pools
 from stepscope._readers.ranks import build_rank, with_loops
 from stepscope._readers.totals import LOOPS, Labels, Series, Totals, pop_loop
 from stepscope._run import Dropped, Histogram, Loop, Rank, Run, Timed, UserMetric
@@ -34,6 +36,12 @@ class RunBuilder:
         self._units: dict[str, str] = {}
         self._started, self._updated = math.inf, 0.0
         self._series = functools.lru_cache(4096)(self._find_series)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_series"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _series=functools.lru_cache(4096)(self._find_series))
 
     def add_delta(self, rank: int, time: float, name: str, labels: Labels, amount: float) -> None:
         if not self._started <= time <= self._updated:
@@ -83,7 +91,7 @@ class RunBuilder:
         listed = [loop for loop in LOOPS if loop in seen] or [loop for loop in seen if loop]
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
-        built = (self._rank(number, listed, loops) for number, loops in ranks.items())
+        built = with_pools(self._rank(number, listed, loops) for number, loops in ranks.items())
         return Run(
             name=self._name,
             ranks=tuple(replace(rank, state=states.get(rank.number, rank.state)) for rank in built),
