@@ -8,7 +8,7 @@ import pytest
 from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Site
 from stepscope._reports import summary, text
-from stepscope._run import Cpu, Loader, Model, Rank, Run, Work
+from stepscope._run import Code, Cpu, Device, FunctionTime, Loader, Model, Rank, Run, Work
 from stepscope._tuning.candidates import Candidates
 from stepscope._tuning.record import Record
 from stepscope.advisor._rules import advise
@@ -34,6 +34,26 @@ def candidates(run, numerics=False, facts=(), target="job.py:1"):
 
 def tried(*args, **kwargs):
     return [variant.settings for variant in candidates(*args, **kwargs).variants]
+
+
+def test_a_devices_findings_are_tried_and_numerics_only_on_request():
+    model = replace(CPU, device="xpu:0", nodes=500)
+    loader = Loader("Images", {"num_workers": 2, "pin_memory": 0}, wait=0.1)
+    copying = FunctionTime(
+        Code("train", "job.py", 9), "compute", 1, part="device wait", work="copy"
+    )
+    rank = Rank(
+        steps=1000,
+        phases={"forward": 10, "backward": 20, "compute": 10},
+        loaders=(loader,),
+        functions=(copying,),
+        model=model,
+        device=Device(clock="device", starved={"forward": 10, "backward": 20}),
+    )
+    run = Run(ranks=(rank,))
+    assert {finding.id for finding in advise(run)} == {"host_sync", "slow_copy", "small_kernels"}
+    assert tried(run) == [{"pin_memory": True}]
+    assert {"compile": "reduce-overhead"} in tried(run, numerics=True)
 
 
 def test_a_findings_action_is_tried_and_its_report_ends_with_the_command():

@@ -45,7 +45,7 @@ def _forward(original: Function) -> Function:
         training, has_gradient = getattr(self, "training", True), grad_enabled()
         if loop.has_ended or loop.inference or loop.calls_to_note:
             is_inference = not (training and has_gradient) and _has_weights(self)
-            if loop.calls_to_note:
+            if loop.calls_to_note or (loop.inference and not loop.inference.batches):
                 _devices.note_model(loop, self)
             before_call(loop, id(self), bool(is_inference))
             probe = loop.probe

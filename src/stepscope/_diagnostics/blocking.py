@@ -9,11 +9,12 @@ from stepscope._diagnostics.locations import Location
 from stepscope._diagnostics.stacks import Stack
 
 # Each needs a result on the host, if only its size.
-_WAITS = frozenset(("item", "cpu", "synchronize", "nonzero", "masked_select"))
+_WAITS = frozenset(("item", "cpu", "nonzero", "masked_select"))
 # These do that for a tensor, and then release the GIL. For anything else they mostly keep it.
-_CONVERSIONS = frozenset(("float", "int", "bool", "tolist", "numpy", "a test of truth"))
+_CONVERSIONS = frozenset(("float", "int", "bool", "tolist", "numpy"))
 _COPIES = frozenset(("to", "cuda", "xpu", "copy_"))
-_PRINTING = ("torch._tensor_str",)
+_PRINTING = "torch._tensor_str"
+_TESTS = ("TO_BOOL", "UNARY_NOT", "IF_TRUE", "IF_FALSE")
 
 
 def of_stack(stack: Stack, in_python: bool = False) -> Location | None:
@@ -21,9 +22,9 @@ def of_stack(stack: Stack, in_python: bool = False) -> Location | None:
     if not stack or locations.is_ours(innermost := stack[0]):
         return None
     called = _called(innermost.code, innermost.offset)
-    if innermost.module in _PRINTING:
+    if innermost.module == _PRINTING:
         called, work = "print", names.SYNC
-    elif called.lower().endswith("synchronize") or called.endswith("synchronizeDevice"):
+    elif "synchronize" in called:  # also `_cuda_synchronize`, inside PyTorch's own
         called, work = "synchronize", names.SYNC
     elif called in _WAITS or (called in _CONVERSIONS and not in_python):
         work = names.SYNC
@@ -36,8 +37,7 @@ def of_stack(stack: Stack, in_python: bool = False) -> Location | None:
 
 @functools.lru_cache(maxsize=1024)
 def _called(code: CodeType, offset: int) -> str:
-    index = bytecode.index_at(code, offset)
-    opname = bytecode.instructions(code)[index].opname
-    if opname in ("TO_BOOL", "UNARY_NOT") or "IF_TRUE" in opname or "IF_FALSE" in opname:
-        return "" if bytecode.goes_round(bytecode.instructions(code)[index]) else "a test of truth"
+    instruction = bytecode.instructions(code)[index := bytecode.index_at(code, offset)]
+    if any(word in instruction.opname for word in _TESTS):
+        return "" if bytecode.goes_round(instruction) else "bool"
     return bytecode.called_name(code, index)

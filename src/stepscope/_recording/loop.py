@@ -1,5 +1,6 @@
 """One thread's training loop. On the hot path, a hook only appends to its event buffer."""
 
+import math
 import threading
 import weakref
 from collections import deque
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 
 _MAX_BUFFERED = 3 * 4096
 _FIRST_CALLS = 8  # of models, whose places are noted when a loop starts
+# Only the loop's thread may poll a device. Short polls hide behind its queue, and lag little.
+_SECONDS_BETWEEN_POLLS = 0.1
 
 
 class Position(NamedTuple):
@@ -430,7 +433,10 @@ class Loop:
         runtime.keep_up()
         runtime.notice_survival()
         self._prober.after_update(self, ends_step := self._ends_step(told_by))
-        steps = 1 if self._prober.is_busy else self.publisher.policy.steps_per_batch()
+        policy = self.publisher.policy
+        steps = 1 if self._prober.is_busy else policy.steps_per_batch()
+        if self.devices:
+            steps = min(steps, math.ceil(_SECONDS_BETWEEN_POLLS / (policy.usual_seconds or 1.0)))
         self.steps_until_batch = min(steps, self._nesting.after_update(ends_step) or steps)
 
     def _wake(self) -> None:

@@ -30,7 +30,8 @@ def blame(functions: Iterable[FunctionTime]) -> Blame:
     seconds: dict[Code, float] = defaultdict(float)
     in_libraries = set()
     for function in functions:
-        seconds[function.code] += function.seconds
+        # A line that only waits for a device does not cause the device's work.
+        seconds[Code() if function.work in names.BLOCKING else function.code] += function.seconds
         if function.work == names.LIBRARY:
             in_libraries.add(str(function.code))
     total = sum(seconds.values())

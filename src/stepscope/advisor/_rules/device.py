@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._run import FunctionTime, Loader, Rank, Run
-from stepscope._wording import duration, size
+from stepscope._wording import count, duration, size
 from stepscope.advisor._rules import loader_settings, thresholds
-from stepscope.advisor._rules.culprits import blame
+from stepscope.advisor._rules.culprits import Blame, blame
 from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.samples import not_arithmetic, scaled_samples, seconds_of
@@ -33,7 +33,7 @@ def host_sync(run: Run) -> Iterator[Finding]:
     rank = run.typical
     waits = [f for phase in names.MODEL_PHASES for f in _blocking(rank, phase)]
     idle = sum(steady_seconds(rank, phase) for phase in _HOSTS) + _launching(rank)
-    seconds, total, found = min(seconds_of(waits), idle), steady_total(rank), blame(waits)
+    seconds, total, found = min(seconds_of(waits), idle), steady_total(rank), _lines(waits)
     if _is_timed(rank) and found.culprit and _is_notable(rank, seconds):
         yield Finding(
             "host_sync",
@@ -57,7 +57,7 @@ def slow_copy(run: Run) -> Iterator[Finding]:
     # Only these began after the device had done all that came before.
     between = [f for f in _blocking(rank, names.COMPUTE) if f.part == names.DEVICE_WAIT]
     copies = [function for function in between if function.work == names.COPY]
-    seconds, total, found = seconds_of(copies), steady_total(rank), blame(copies)
+    seconds, total, found = seconds_of(copies), steady_total(rank), _lines(copies)
     if not (_is_timed(rank) and _is_notable(rank, seconds)):
         return
     loader = max(rank.loaders, key=lambda loader: loader.wait, default=Loader(""))
@@ -123,8 +123,8 @@ def unused_tensor_cores(run: Run) -> Iterator[Finding]:
             "tensor_cores",
             "info",
             "Matrix products run in float32, without the tensor cores",
-            f"The device works for {working:.0%} of the time, in full float32. It has tensor "
-            "cores, which multiply matrices several times faster in TF32 or bfloat16.",
+            f"The device works for {working:.0%} of the time, in float32. Its tensor cores "
+            "multiply matrices faster in TF32 or bfloat16; by default only convolutions use them.",
             'This changes the results. Call torch.set_float32_matmul_precision("high"), or train '
             "under bfloat16 autocast.",
             culprit="float32 matrix products",
@@ -146,7 +146,7 @@ def unused_memory(run: Run) -> Iterator[Finding]:
             f"It has held at most {size(used)} of {size(limit)}.",
             "A larger batch may fit, and do more in the same time. Take it from any gradient "
             "accumulation first; beyond that it changes the results.",
-            culprit=f"{batch:,} samples in a step" if batch else None,
+            culprit=f"{count(batch, 'sample')} in a step" if batch else None,
         )
 
 
@@ -162,6 +162,10 @@ def _is_notable(rank: Rank, seconds: float) -> bool:
 
 def _blocking(rank: Rank, phase: str) -> list[FunctionTime]:
     return [f for f in scaled_samples(rank, phase) if f.work in names.BLOCKING]
+
+
+def _lines(waits: list[FunctionTime]) -> Blame:
+    return blame(replace(function, work="") for function in waits)
 
 
 def _starved(rank: Rank, phase: str) -> float:
