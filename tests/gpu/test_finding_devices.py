@@ -21,7 +21,7 @@ def test_a_device_whose_events_would_wait_or_do_not_exist_gets_none(monkeypatch,
     _devices.follow(recording.loop, [torch.ones(1).as_subclass(Weight)])
     recording.loop.end_step()
     assert recording.loop.clock is None
-    assert recording.metrics()["stepscope.device.clock"] == "host"
+    assert recording.metrics()["stepscope.device.clock host"] == 1
 
 
 class Value:
@@ -47,6 +47,7 @@ class Value:
         (lambda x: 1 if x else 0, False, ("bool", "synchronization")),
         (lambda x: float(x), True, None),
         (lambda x: x.mean(x.item), False, None),
+        (lambda x: x.mean(1 if id(x) else 2, 1 if id(x) else 2), False, None),
     ],
 )
 def test_a_wait_is_told_by_what_the_line_is_calling(line, in_python, found):

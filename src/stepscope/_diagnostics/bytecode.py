@@ -64,8 +64,8 @@ def called_name(code: CodeType, index: int) -> str:
     if (given := arguments(code, index)) is None:
         return ""
     before = instructions(code)[: min((span.start for span in given.values()), default=index)]
-    named = next(part for part in reversed(before) if part.opname not in (*_PREFIXES, "PRECALL"))
-    return str(named.argval) if named.opname.startswith("LOAD") else ""
+    named = next((p for p in reversed(before) if p.opname not in (*_PREFIXES, "PRECALL")), None)
+    return str(named.argval) if named and named.opname.startswith("LOAD") else ""
 
 
 def is_call(code: CodeType, index: int) -> bool:
