@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import click
 
 from stepscope import _names as names
 from stepscope._cli import job, say
+from stepscope._cli.node import Node
 from stepscope._errors import InputError
 from stepscope._readers.files import store_root
 from stepscope._runtime import settings
@@ -24,6 +26,10 @@ _NOTHING_SEEN = (
     "No call of a framework was seen, which also happens if the job's Python has no stepscope "
     "installed or was started with -I or -E."
 )
+_SOME_RANKS = (
+    "this report has only {found} of the job's {size} ranks. If the others ran on other nodes, "
+    "give all of them one STEPSCOPE_DIR on a shared file system, and if need be one STEPSCOPE_RUN."
+)
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -33,31 +39,37 @@ def command(words: tuple[str, ...]) -> int:
 
     COMMAND is a script such as train.py, or any command: python -m pkg, torchrun ...
     """
-    root, identity = store_root().absolute(), Identity()
-    folder = run_folder(root, identity.run())
-    earlier = _recordings(folder)
+    root = store_root().absolute()
+    node = Node(root)
+    own_folder = run_folder(root, node.run)
+    earlier = _recordings(own_folder)
     environment = {
         **job.instrumented_environment(),
         settings.DIR.variable: str(root),
-        settings.RUN.variable: identity.run(),
+        settings.RUN.variable: node.run,
     }
-    status, seen = _run(job.resolve(*words), environment)
-    if identity.rank_and_size()[0] == 0:  # a scheduler may start this command once a rank
-        _print_verdict(words, folder, earlier, status, seen)
+    status, seen = _run(job.resolve(*words), environment, node)
+    if status and node.pids:
+        _store_status(node, root, status)
+    if node.is_to_report(has_failed=bool(status)):
+        folder = run_folder(root, node.run)
+        earlier = earlier if folder == own_folder else set()
+        _print_verdict(words, node, folder, earlier, status, seen)
+    elif node.pids and (status or not node.shares_terminal):
+        say(f"another node prints the verdict. To see it here: {_report_command(node)}")
     return job.pass_on(status)
 
 
-def _run(words: list[str], environment: dict[str, str]) -> tuple[int, str]:
+def _run(words: list[str], environment: dict[str, str], node: Node) -> tuple[int, str]:
     """The job's status and, if it made no step, what it says that it did."""
     try:
-        handle, path = tempfile.mkstemp(prefix="stepscope-")
+        scratch = tempfile.TemporaryDirectory(prefix="stepscope-", ignore_cleanup_errors=True)
+        seen = open(Path(scratch.name, "seen"), "x+", encoding="utf-8")  # noqa: SIM115
     except OSError:  # the job must run, even with nowhere to write
         return job.run(words, environment), ""
-    try:
-        with open(handle, encoding="utf-8") as file:
-            return job.run(words, {**environment, settings.SEEN_FILE: path}), file.read()
-    finally:
-        Path(path).unlink(missing_ok=True)
+    with scratch, seen, node.listening(Path(scratch.name)) as variables:
+        variables[settings.SEEN_FILE] = seen.name
+        return job.run(words, environment | variables), seen.read()
 
 
 def _recordings(folder: Path) -> set[str]:
@@ -65,8 +77,16 @@ def _recordings(folder: Path) -> set[str]:
 
 
 @guarded
+def _store_status(node: Node, root: Path, status: int) -> None:
+    """The node that reports cannot know how this one's job ended."""
+    from stepscope._cli import exit_status
+
+    exit_status.store_for_ranks(root, node.run, node.pids.values(), status)
+
+
+@guarded
 def _print_verdict(
-    words: tuple[str, ...], folder: Path, earlier: set[str], status: int, seen: str
+    words: tuple[str, ...], node: Node, folder: Path, earlier: set[str], status: int, seen: str
 ) -> None:
     """Whatever happens here, the exit status stays the job's."""
     from stepscope._cli import exit_status, terminal
@@ -92,10 +112,18 @@ def _print_verdict(
     terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
+    if 0 < len(run.ranks) < node.size:
+        say(_SOME_RANKS.format(found=len(run.ranks), size=node.size))
+    elif node.pids and run.state == names.RUNNING:
+        say(f"other ranks have not ended. For their last steps: {_report_command(node)}")
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
     if status and run.state.startswith((names.EXIT_STATUS, names.FINISHED)):
         say(f"the job exited with status {status}.")
+
+
+def _report_command(node: Node) -> str:
+    return f"stepscope report {shlex.quote(node.run)}"
 
 
 def _why_no_report(folder: Path, status: int, seen: str) -> str:

@@ -7,22 +7,26 @@ import socket
 import sys
 import time
 import uuid
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from stepscope import _names as names
 from stepscope._imports import isolated
-from stepscope._runtime import settings
+from stepscope._runtime import membership, settings
 from stepscope._text import exportable
 
 if TYPE_CHECKING:
     import psutil
 
-_RANK_AND_SIZE = (
+_RANK_AND_SIZE = (  # the innermost launcher first: under `mpirun`, Slurm's tasks are its daemons
     ("RANK", "WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_OF_A_RANK = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_THIS_HOST = re.compile(r"localhost.*|127\..*|0\.0\.0\.0|\[?::1?\]?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -34,11 +38,15 @@ class Identity:
         self._first_pid = os.getpid()
         self._told: tuple[int, int] | None = None
         self._derived_run = ""
+        self._agreed: dict[str, str] = {}  # the job's name for the run, by this node's
         self._attempt: str | None = None
 
     def set_rank(self, rank: int, world_size: int) -> None:
         """Take the framework's word, which is all there is under `mp.spawn`."""
+        is_news = (rank, world_size) != self.rank_and_size()
         self._told = (rank, world_size)
+        if is_news and self._agreed:  # with no address, since it is too late for another name
+            _introduce(self.member()._replace(address=""))
 
     def rank_and_size(self) -> tuple[int, int]:
         if self._told:
@@ -49,9 +57,25 @@ class Identity:
         return 0, 1
 
     def run(self) -> str:
+        if (own := self._own_run()) not in self._agreed:
+            self._agreed[own] = _introduce(self.member()) or own
+        return self._agreed[own]
+
+    def member(self) -> membership.Member:
+        with isolated():
+            launch = _mpi_job() or (_slurm_step() if _number("SLURM_STEP_NUM_TASKS") > 1 else "")
+        rank, size = self.rank_and_size()
+        is_elastic = "TORCHELASTIC_RUN_ID" in os.environ
+        may_have_peers = is_elastic or size > 1 or _number("WORLD_SIZE") > 1
+        address = _address() if may_have_peers else ""
+        return membership.Member(
+            self._own_run(), rank, size, os.getpid(), launch, address, is_elastic
+        )
+
+    def _own_run(self) -> str:
         if not (named := exportable(settings.RUN.get()) or self._derived_run):
             with isolated():
-                self._derived_run = named = _job_id() or name_after(_launcher(self._first_pid))
+                self._derived_run = named = job_id() or name_after(_launcher(self._first_pid))
         return named
 
     def attempt(self) -> str:
@@ -71,10 +95,10 @@ class Identity:
 
     def _named_start(self) -> str:
         env = os.environ
-        if named := settings.ATTEMPT.get() or env.get("PMIX_NAMESPACE"):
+        if named := settings.ATTEMPT.get() or _mpi_job() or env.get("PMIX_NAMESPACE"):
             return exportable(named)
         if _is_slurm_step():
-            return f"{_job_id()}.{_number('SLURM_RESTART_COUNT')}"
+            return f"{job_id()}.{_number('SLURM_RESTART_COUNT')}"
         is_one_torchrun = "TORCHELASTIC_RUN_ID" in env and _number("GROUP_WORLD_SIZE") == 1
         return name_after(_launcher(self._first_pid)) if is_one_torchrun else ""
 
@@ -89,6 +113,12 @@ def host() -> str:
 def name_after(process: "psutil.Process") -> str:
     started = time.strftime("%Y%m%d-%H%M%S", time.gmtime(process.create_time()))
     return f"{started}-{host().partition('.')[0]}-{process.pid}"
+
+
+def _introduce(member: membership.Member) -> str:
+    """Each node's `stepscope run` has a name of its own, until it hears from a rank."""
+    path = os.environ.get(settings.NODE_SOCKET)
+    return membership.ask(path, member) if path and (member.size > 1 or member.address) else ""
 
 
 def _number(variable: str) -> int:
@@ -119,12 +149,49 @@ def _eldest_rank(first_pid: int) -> str:
     return min(ranks)[1] if len(ranks) == _number("WORLD_SIZE") > 0 else ""
 
 
-def _job_id() -> str | None:
+def _slurm_step() -> str:
+    return f"slurm-{os.getenv('SLURM_JOB_ID')}.{os.getenv('SLURM_STEP_ID', '0')}"
+
+
+def _mpi_job() -> str:
+    """What the ranks of one `mpirun` have in common on every host, if there are several."""
+    env = os.environ
+    if _number("OMPI_COMM_WORLD_SIZE") > 1:
+        # Before version 5, the namespace has only 16 bits that differ. The other is a random key.
+        return env.get("PMIX_NAMESPACE", "") + env.get("OMPI_MCA_orte_precondition_transports", "")
+    if _number("PMI_SIZE") > 1:
+        return env.get("I_MPI_HYDRA_UUID") or _hydra_address()
+    return ""
+
+
+def _hydra_address() -> str:
+    """MPICH gives its ranks no job id, but tells their parent where `mpirun` listens."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error, ValueError, IndexError):
+        words = _launcher(os.getpid()).cmdline()
+        return _on_which_host(words[words.index("--control-port") + 1])
+    return ""
+
+
+def _address() -> str:
+    """Where PyTorch's ranks meet. No two jobs can have it at once."""
+    address, port = os.getenv("MASTER_ADDR"), os.getenv("MASTER_PORT")
+    return f"{_on_which_host(address)} {port}" if address and port else ""
+
+
+def _on_which_host(address: str) -> str:
+    return f"{address} on {host()}" if _THIS_HOST.fullmatch(address) else address
+
+
+def job_id() -> str | None:
     """The scheduler's or the launcher's id, where no other run can have the same."""
     env = os.environ
     spans_hosts = _number("GROUP_WORLD_SIZE") > 1
+    if "SLURM_JOB_ID" in env and (mpi := _mpi_job()):  # its ranks need not be in one step
+        return exportable(f"slurm-{env['SLURM_JOB_ID']}.mpi-{zlib.crc32(os.fsencode(mpi)):08x}")
     if _is_slurm_step():
-        return exportable(f"slurm-{env['SLURM_JOB_ID']}.{env.get('SLURM_STEP_ID', 0)}")
+        return exportable(_slurm_step())
     elastic = env.get("TORCHELASTIC_RUN_ID", "none")
     # People reuse short rendezvous ids, but across hosts there is nothing better.
     if elastic != "none" and (spans_hosts or _UUID.fullmatch(elastic)):
@@ -151,4 +218,4 @@ def _launcher(first_pid: int) -> "psutil.Process":
 
 def _started_as_rank(process: "psutil.Process") -> bool:
     env = process.environ()
-    return any(variable in env for variable in ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK"))
+    return any(variable in env for variable in _OF_A_RANK)

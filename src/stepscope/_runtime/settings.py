@@ -254,6 +254,8 @@ DEFAULT_DIR = ".stepscope"
 # No setting: `stepscope run` names a file here, for a job with no step to say what it did.
 SEEN_FILE = "STEPSCOPE_SEEN_FILE"
 DRY_RUN_DIR = "STEPSCOPE_DRY_RUN_DIR"  # nor is this, which `stepscope tune` sets
+NODE_SOCKET = "STEPSCOPE_NODE_SOCKET"  # nor this, where ranks ask `stepscope run` for their run
+_INTERNAL = (SEEN_FILE, DRY_RUN_DIR, NODE_SOCKET)
 
 
 def is_disabled() -> bool:
@@ -267,5 +269,5 @@ def check() -> None:
     for variable in list(os.environ):
         if variable in ours:
             ALL[variable].get()
-        elif variable.startswith("STEPSCOPE_") and variable not in (SEEN_FILE, DRY_RUN_DIR):
+        elif variable.startswith("STEPSCOPE_") and variable not in _INTERNAL:
             warn_once(variable, f"{variable} is not a setting. The settings: {', '.join(ours)}.")
