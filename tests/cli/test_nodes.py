@@ -175,7 +175,7 @@ def test_a_store_that_cannot_be_written_does_not_stop_the_job(cluster):
     "outside",
     [
         pytest.param(lambda _: {}, id="derived"),
-        pytest.param(srun, id="srun"),
+        pytest.param(srun, id="srun", marks=pytest.mark.long),
         pytest.param(lambda _: {"STEPSCOPE_RUN": "mine"}, id="named", marks=pytest.mark.long),
     ],
 )
@@ -241,8 +241,22 @@ def test_rank_0_reports_although_only_the_others_record(cluster):
 
 def test_a_launcher_inside_the_command_needs_no_meeting(cluster):
     node = cluster.start(inside=srun(1) | by_hand(1), source=TRAINING)
-    assert "stepscope: " not in finish(node).partition(VERDICT)[2]
+    assert "only 1 of the job's 2 ranks" in finish(node)
     assert len(list(cluster.folder.glob(".stepscope/*/"))) == 1
+
+
+def test_a_rank_that_the_framework_tells_of_late_is_counted(cluster):
+    source = """
+    from stepscope._runtime.identity import Identity
+    identity = Identity()
+    identity.run()
+    identity.set_rank(1, 2)
+    print(flush=True)
+    input()
+    """
+    cluster.start(by_hand(0))
+    other = cluster.start(by_hand(""), source=source)
+    assert finish(other).startswith(POINTER)
 
 
 def test_mpich_is_known_by_where_its_proxies_connect(tmp_path):

@@ -16,6 +16,7 @@ from stepscope._runtime import membership, settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity, job_id, name_after
 from stepscope._runtime.membership import Member
+from stepscope_exporters._layout import run_folder
 
 WAIT_SECONDS = 5.0  # for the other nodes, once our own job has ended
 _POLL_SECONDS = 0.1
@@ -32,6 +33,10 @@ class Node:
         self.run, self.size = self._own.run, 1
         self.shares_terminal = bool(self._own.launch)
         self.pids: dict[int, set[int]] = defaultdict(set)  # of our ranks, in a job with others
+
+    @property
+    def folder(self) -> Path:
+        return run_folder(self._root, self.run)
 
     @contextlib.contextmanager
     def listening(self, folder: Path) -> Iterator[dict[str, str]]:
@@ -86,13 +91,15 @@ class Node:
                     self._answer(connection, Member(*fields))
 
     def _answer(self, connection: socket.socket, member: Member) -> None:
-        # The job may name its run itself. And if it calls the launcher, all ranks are ours.
-        if member.run != self._own.run or member.launch != self._own.launch:
+        if member.run != self._own.run:  # the job has named its run itself
             membership.send(connection, member.run)
-            return
-        self._join(member)
-        membership.send(connection, self.run)
-        self._enter(member)
+        elif member.launch != self._own.launch:  # it calls the launcher, so all ranks are ours
+            membership.send(connection, member.run)
+            self.size = member.size
+        else:
+            self._join(member)
+            membership.send(connection, self.run)
+            self._enter(member)
 
     def _join(self, member: Member) -> None:
         key = member.launch or member.address

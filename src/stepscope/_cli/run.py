@@ -1,5 +1,6 @@
 """`stepscope run`."""
 
+import contextlib
 import glob
 import os
 import shlex
@@ -16,7 +17,6 @@ from stepscope._readers.files import store_root
 from stepscope._runtime import settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity
-from stepscope_exporters._layout import run_folder
 
 _NO_REPORT = (
     "no report, because the job recorded no training step and no metric. {seen} To measure its "
@@ -41,22 +41,14 @@ def command(words: tuple[str, ...]) -> int:
     """
     root = store_root().absolute()
     node = Node(root)
-    own_folder = run_folder(root, node.run)
-    earlier = _recordings(own_folder)
+    offered, earlier = node.run, _recordings(node.folder)
     environment = {
         **job.instrumented_environment(),
         settings.DIR.variable: str(root),
-        settings.RUN.variable: node.run,
+        settings.RUN.variable: offered,
     }
     status, seen = _run(job.resolve(*words), environment, node)
-    if status and node.pids:
-        _store_status(node, root, status)
-    if node.is_to_report(has_failed=bool(status)):
-        folder = run_folder(root, node.run)
-        earlier = earlier if folder == own_folder else set()
-        _print_verdict(words, node, folder, earlier, status, seen)
-    elif node.pids and (status or not node.shares_terminal):
-        say(f"another node prints the verdict. To see it here: {_report_command(node)}")
+    _report(words, node, earlier if node.run == offered else set(), status, seen)
     return job.pass_on(status)
 
 
@@ -77,23 +69,28 @@ def _recordings(folder: Path) -> set[str]:
 
 
 @guarded
-def _store_status(node: Node, root: Path, status: int) -> None:
-    """The node that reports cannot know how this one's job ended."""
-    from stepscope._cli import exit_status
-
-    exit_status.store_for_ranks(root, node.run, node.pids.values(), status)
-
-
-@guarded
-def _print_verdict(
-    words: tuple[str, ...], node: Node, folder: Path, earlier: set[str], status: int, seen: str
-) -> None:
+def _report(words: tuple[str, ...], node: Node, earlier: set[str], status: int, seen: str) -> None:
     """Whatever happens here, the exit status stays the job's."""
+    if status and node.pids:  # no other node can know it
+        from stepscope._cli import exit_status
+
+        with contextlib.suppress(OSError):
+            exit_status.store_for_ranks(node.folder.parent, node.run, node.pids.values(), status)
+    if node.is_to_report(has_failed=bool(status)):
+        _print_verdict(words, node, earlier, status, seen)
+    elif node.pids and (status or not node.shares_terminal):
+        say(f"another node prints the verdict. To see it here: {_report_command(node)}")
+
+
+def _print_verdict(
+    words: tuple[str, ...], node: Node, earlier: set[str], status: int, seen: str
+) -> None:
     from stepscope._cli import exit_status, terminal
     from stepscope._readers.store import StoredRun
     from stepscope._reports import text
     from stepscope.advisor._rules import advise
 
+    folder = node.folder
     if not _recordings(folder) - earlier:
         say(_why_no_report(folder, status, seen))
         return
