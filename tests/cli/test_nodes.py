@@ -47,7 +47,7 @@ DISTRIBUTED = """
     dist.destroy_process_group()
     sys.exit(attempt < os.environ["TORCHELASTIC_MAX_RESTARTS"])
 """
-VERDICT, POINTER = "\nstepscope run ", "stepscope: another node prints the verdict"
+VERDICT, POINTER = "\nstepscope run ", "stepscope: the verdict is left to another node"
 SLURM_DAEMON = {"SLURM_PROCID": "0", "SLURM_STEP_ID": "3", "SLURM_STEP_NUM_TASKS": "2"}
 
 

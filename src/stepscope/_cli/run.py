@@ -79,7 +79,7 @@ def _report(words: tuple[str, ...], node: Node, earlier: set[str], status: int, 
     if node.is_to_report(has_failed=bool(status)):
         _print_verdict(words, node, earlier, status, seen)
     elif node.pids and (status or not node.shares_terminal):
-        say(f"another node prints the verdict. To see it here: {_report_command(node)}")
+        say(f"the verdict is left to another node. To see it here: {_report_command(node)}")
 
 
 def _print_verdict(
