@@ -79,12 +79,12 @@ class Cluster:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
 
-    def start(self, outside=None, inside=None, source=NAMING):
+    def start(self, outside=None, inside=None, source=NAMING, launcher=()):
         """A launcher sets variables outside `stepscope run` or inside. Hosts share no parent."""
         script = jobs.write_script(self.folder, source)
         shell = ["sh", "-c", '"$@"; exit', "sh"]
         command = [*shell, *setting(outside or {}), *jobs.STEPSCOPE_RUN]
-        command += [*setting(inside or {}), sys.executable, script]
+        command += launcher or [*setting(inside or {}), sys.executable, script]
         node = self._stack.enter_context(jobs.start(command, self.folder, start_new_session=True))
         self._stack.callback(kill, node)
         node.run = node.stdout.readline().strip()
@@ -155,6 +155,23 @@ def test_an_elastic_job_keeps_its_run_with_a_new_node_and_a_new_port(cluster):
     kill(lost)
     new = cluster.start(inside=torchrun(1, "reused", port=29501))
     assert lost.run == survivor.run == new.run
+
+
+@pytest.mark.parametrize(
+    ("option", "stays"),
+    [
+        ("--rdzv-endpoint=head.invalid:29400", True),
+        ("--rdzv_endpoint head.invalid", True),
+        ("--rdzv-endpoint=localhost:0", False),  # any free port
+    ],
+)
+def test_a_new_node_that_is_first_at_the_new_port_finds_the_run(cluster, option, stays):
+    def start(port, run_id="reused"):
+        rank = " ".join([*setting(torchrun(1, run_id, port=port)), sys.executable, "job.py; exit"])
+        return cluster.start(launcher=["sh", "-c", rank, "torchrun", *option.split()]).run
+
+    survivor, new, other = start(40001), start(40002), start(40003, "other")
+    assert (new == survivor, other == survivor) == (stays, False)
 
 
 def test_a_name_of_the_users_wins(cluster):
@@ -292,7 +309,7 @@ def test_a_loopback_address_on_another_host_is_another_jobs(monkeypatch, address
     found = set()
     for host in ("a", "b"):
         monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
-        found.add(identity(monkeypatch, by_hand(0) | {"MASTER_ADDR": address}).member().address)
+        found.add(*identity(monkeypatch, by_hand(0) | {"MASTER_ADDR": address}).member().addresses)
     assert len(found) == (1 if address == "head.invalid" else 2)
 
 

@@ -102,10 +102,12 @@ class Node:
             self._enter(member)
 
     def _join(self, member: Member) -> None:
-        key = member.launch or member.address
-        if self._is_named or not key or key in self._keys:
-            return
-        self._keys.add(key)
+        for key in [member.launch] if member.launch else member.addresses:
+            if not self._is_named and key not in self._keys:
+                self._keys.add(key)
+                self._meet(member, key)
+
+    def _meet(self, member: Member, key: str) -> None:
         # A shell that starts ranks by hand would give its name to all of its jobs.
         keeps_name = self._own.is_elastic or len(self._keys) > 1
         proposal = self.run if keeps_name else name_after(psutil.Process())

@@ -46,7 +46,7 @@ class Identity:
         is_news = (rank, world_size) != self.rank_and_size()
         self._told = (rank, world_size)
         if is_news and self._agreed:  # with no address, since it is too late for another name
-            _introduce(self.member()._replace(address=""))
+            _introduce(self.member()._replace(addresses=[]))
 
     def rank_and_size(self) -> tuple[int, int]:
         if self._told:
@@ -62,14 +62,15 @@ class Identity:
         return self._agreed[own]
 
     def member(self) -> membership.Member:
-        with isolated():
-            launch = _mpi_job() or (_slurm_step() if _number("SLURM_STEP_NUM_TASKS") > 1 else "")
         rank, size = self.rank_and_size()
         is_elastic = "TORCHELASTIC_RUN_ID" in os.environ
         may_have_peers = is_elastic or size > 1 or _number("WORLD_SIZE") > 1
-        address = _address() if may_have_peers else ""
+        with isolated():
+            launch = _mpi_job() or (_slurm_step() if _number("SLURM_STEP_NUM_TASKS") > 1 else "")
+            found = (is_elastic and _rendezvous(), may_have_peers and _address())
+        addresses = [address for address in found if address]
         return membership.Member(
-            self._own_run(), rank, size, os.getpid(), launch, address, is_elastic
+            self._own_run(), rank, size, os.getpid(), launch, addresses, is_elastic
         )
 
     def _own_run(self) -> str:
@@ -118,7 +119,7 @@ def name_after(process: "psutil.Process") -> str:
 def _introduce(member: membership.Member) -> str:
     """Each node's `stepscope run` has a name of its own, until it hears from a rank."""
     path = os.environ.get(settings.NODE_SOCKET)
-    return membership.ask(path, member) if path and (member.size > 1 or member.address) else ""
+    return membership.ask(path, member) if path and (member.size > 1 or member.addresses) else ""
 
 
 def _number(variable: str) -> int:
@@ -166,11 +167,23 @@ def _mpi_job() -> str:
 
 def _hydra_address() -> str:
     """MPICH gives its ranks no job id, but tells their parent where `mpirun` listens."""
+    return _on_which_host(_launchers_option("control-port"))
+
+
+def _rendezvous() -> str:
+    """Unlike `MASTER_PORT`, it is the same after every restart. Port 0 is any that is free."""
+    endpoint = _launchers_option("rdzv[-_]endpoint") or os.getenv("PET_RDZV_ENDPOINT")
+    if not endpoint or endpoint.endswith(":0"):
+        return ""
+    return f"{_on_which_host(endpoint)} as {os.environ['TORCHELASTIC_RUN_ID']}"
+
+
+def _launchers_option(name: str) -> str:
     import psutil
 
-    with contextlib.suppress(psutil.Error, ValueError, IndexError):
-        words = _launcher(os.getpid()).cmdline()
-        return _on_which_host(words[words.index("--control-port") + 1])
+    with contextlib.suppress(psutil.Error):
+        if found := re.search(rf" --{name}[ =](\S+)", " ".join(_launcher(os.getpid()).cmdline())):
+            return found[1]
     return ""
 
 

@@ -15,7 +15,7 @@ class Member(NamedTuple):
     size: int
     pid: int
     launch: str  # the call of `srun` or `mpirun` that it is a part of
-    address: str  # where it meets the other ranks
+    addresses: list[str]  # where its job meets, the most lasting first
     is_elastic: bool  # another node may take its rank over
 
 
