@@ -1,7 +1,9 @@
 """`stepscope run`."""
 
+import contextlib
 import glob
 import os
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -9,12 +11,12 @@ import click
 
 from stepscope import _names as names
 from stepscope._cli import job, say
+from stepscope._cli.node import Node
 from stepscope._errors import InputError
 from stepscope._readers.files import store_root
 from stepscope._runtime import settings
 from stepscope._runtime.guard import guarded
 from stepscope._runtime.identity import Identity
-from stepscope_exporters._layout import run_folder
 
 _NO_REPORT = (
     "no report, because the job recorded no training step and no metric. {seen} To measure its "
@@ -23,6 +25,10 @@ _NO_REPORT = (
 _NOTHING_SEEN = (
     "No call of a framework was seen, which also happens if the job's Python has no stepscope "
     "installed or was started with -I or -E."
+)
+_SOME_RANKS = (
+    "this report has only {found} of the job's {size} ranks. If the others ran on other nodes, "
+    "give all of them one STEPSCOPE_DIR on a shared file system, and if need be one STEPSCOPE_RUN."
 )
 
 
@@ -33,31 +39,29 @@ def command(words: tuple[str, ...]) -> int:
 
     COMMAND is a script such as train.py, or any command: python -m pkg, torchrun ...
     """
-    root, identity = store_root().absolute(), Identity()
-    folder = run_folder(root, identity.run())
-    earlier = _recordings(folder)
+    root = store_root().absolute()
+    node = Node(root)
+    offered, earlier = node.run, _recordings(node.folder)
     environment = {
         **job.instrumented_environment(),
         settings.DIR.variable: str(root),
-        settings.RUN.variable: identity.run(),
+        settings.RUN.variable: offered,
     }
-    status, seen = _run(job.resolve(*words), environment)
-    if identity.rank_and_size()[0] == 0:  # a scheduler may start this command once a rank
-        _print_verdict(words, folder, earlier, status, seen)
+    status, seen = _run(job.resolve(*words), environment, node)
+    _report(words, node, earlier if node.run == offered else set(), status, seen)
     return job.pass_on(status)
 
 
-def _run(words: list[str], environment: dict[str, str]) -> tuple[int, str]:
+def _run(words: list[str], environment: dict[str, str], node: Node) -> tuple[int, str]:
     """The job's status and, if it made no step, what it says that it did."""
     try:
-        handle, path = tempfile.mkstemp(prefix="stepscope-")
+        scratch = tempfile.TemporaryDirectory(prefix="stepscope-", ignore_cleanup_errors=True)
+        seen = open(Path(scratch.name, "seen"), "x+", encoding="utf-8")  # noqa: SIM115
     except OSError:  # the job must run, even with nowhere to write
         return job.run(words, environment), ""
-    try:
-        with open(handle, encoding="utf-8") as file:
-            return job.run(words, {**environment, settings.SEEN_FILE: path}), file.read()
-    finally:
-        Path(path).unlink(missing_ok=True)
+    with scratch, seen, node.listening(Path(scratch.name)) as variables:
+        variables[settings.SEEN_FILE] = seen.name
+        return job.run(words, environment | variables), seen.read()
 
 
 def _recordings(folder: Path) -> set[str]:
@@ -65,15 +69,28 @@ def _recordings(folder: Path) -> set[str]:
 
 
 @guarded
-def _print_verdict(
-    words: tuple[str, ...], folder: Path, earlier: set[str], status: int, seen: str
-) -> None:
+def _report(words: tuple[str, ...], node: Node, earlier: set[str], status: int, seen: str) -> None:
     """Whatever happens here, the exit status stays the job's."""
+    if status and node.pids:  # no other node can know it
+        from stepscope._cli import exit_status
+
+        with contextlib.suppress(OSError):
+            exit_status.store_for_ranks(node.folder.parent, node.run, node.pids.values(), status)
+    if node.is_to_report(has_failed=bool(status)):
+        _print_verdict(words, node, earlier, status, seen)
+    elif node.pids and (status or not node.shares_terminal):
+        say(f"the verdict is left to another node. To see it here: {_report_command(node)}")
+
+
+def _print_verdict(
+    words: tuple[str, ...], node: Node, earlier: set[str], status: int, seen: str
+) -> None:
     from stepscope._cli import exit_status, terminal
     from stepscope._readers.store import StoredRun
     from stepscope._reports import text
     from stepscope.advisor._rules import advise
 
+    folder = node.folder
     if not _recordings(folder) - earlier:
         say(_why_no_report(folder, status, seen))
         return
@@ -92,10 +109,18 @@ def _print_verdict(
     terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
+    if 0 < len(run.ranks) < node.size:
+        say(_SOME_RANKS.format(found=len(run.ranks), size=node.size))
+    elif node.pids and run.state == names.RUNNING:
+        say(f"other ranks have not ended. For their last steps: {_report_command(node)}")
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
     if status and run.state.startswith((names.EXIT_STATUS, names.FINISHED)):
         say(f"the job exited with status {status}.")
+
+
+def _report_command(node: Node) -> str:
+    return f"stepscope report {shlex.quote(node.run)}"
 
 
 def _why_no_report(folder: Path, status: int, seen: str) -> str:
