@@ -57,7 +57,8 @@ gpu: .gpu/wheels
 	.gpu/venv/bin/python -m pip install --quiet --no-index --find-links .gpu/wheels \
 		--ignore-installed '.[gpu]' pytest
 	.gpu/venv/bin/python benchmarks/gpu.py; measured=$$?; \
-		.gpu/venv/bin/python -m pytest -m gpu -rs tests/gpu && exit $$measured
+		PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .gpu/venv/bin/python -m pytest -m gpu -rs tests/gpu \
+		&& exit $$measured
 
 .gpu/wheels:
 	$(MAKE) gpu-wheels

@@ -12,4 +12,5 @@ def gpu(request, monkeypatch):
     if request.param == "standin":
         build.library()
     monkeypatch.setenv("GPU", request.param)
+    monkeypatch.delenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", raising=False)
     return request.param

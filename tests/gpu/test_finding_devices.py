@@ -31,7 +31,7 @@ class Value:
         self.stack = stacks.from_frame(sys._getframe(1))
         return True
 
-    item = to = mean = __bool__ = note
+    item = to = tensor = mean = __bool__ = note
 
     def __float__(self):
         self.stack = stacks.from_frame(sys._getframe(1))
@@ -45,6 +45,9 @@ class Value:
         (lambda x: SimpleNamespace(x=x).x.to(max(1, 2), non_blocking=True), True, ("to", "copy")),
         (lambda x: float(x), False, ("float", "synchronization")),
         (lambda x: 1 if x else 0, False, ("bool", "synchronization")),
+        (lambda x: x.tensor([1], device=x), False, ("tensor", "copy")),
+        (lambda x: x.tensor([1]), False, None),
+        (lambda x: x.to(torch.float64), False, None),
         (lambda x: float(x), True, None),
         (lambda x: x.mean(x.item), False, None),
         (lambda x: x.mean(1 if id(x) else 2, 1 if id(x) else 2), False, None),

@@ -6,10 +6,11 @@ import pytest
 
 from stepscope._reports import summary
 from stepscope.advisor._rules import advise
+from stepscope.advisor._rules.steady import steady_seconds, steady_total
 from support import jobs
 
 JOBS = Path(__file__).parent / "jobs" / "one_process.py"
-STEPS = 30
+STEPS, SECONDS = 30, 0.09
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -27,7 +28,7 @@ def findings(result, *severities):
 
 
 def share(result, phase):
-    return result.typical.phases.get(phase, 0.0) / result.typical.seconds
+    return steady_seconds(result.typical, phase) / steady_total(result.typical)
 
 
 def line_of(text):
@@ -44,6 +45,8 @@ def test_a_job_that_keeps_its_device_busy_is_healthy(tmp_path, job):
     result = run(tmp_path, job)
     assert (result.typical.steps, findings(result)) == (STEPS, {})
     assert share(result, "backward") > share(result, "forward") > share(result, "other")
+    # No work is lost that was still queued when the host left its loop. Load can only add time.
+    assert result.typical.seconds > 0.8 * STEPS * SECONDS
 
 
 def test_kernels_between_the_phases_are_not_blamed_on_the_host(tmp_path):
@@ -55,12 +58,16 @@ def test_kernels_between_the_phases_are_not_blamed_on_the_host(tmp_path):
 
 @pytest.mark.parametrize("utilization", ["100", "MIG"])
 def test_the_drivers_utilization_hides_nothing(tmp_path, gpu, utilization):
+    if (gpu, utilization) == ("cuda", "MIG"):
+        pytest.skip("only the stand-in's driver can be set")
     if gpu == "standin":
         jobs.write_script(tmp_path, "class NVMLError(Exception): pass", "pynvml.py")
     result = run(tmp_path, "slow_log", STANDIN_UTILIZATION=utilization, PYTHONPATH=str(tmp_path))
     assert "write_log" in findings(result)["host_overhead"].culprit
     if gpu == "standin":
         assert result.typical.device.utilization == {"100": 1, "MIG": None}[utilization]
+    else:
+        assert result.typical.device.utilization < 0.9
 
 
 def test_the_line_that_blocks_in_every_step_is_named(tmp_path):
@@ -72,6 +79,10 @@ def test_copies_from_unpinned_memory_are_named(tmp_path):
     found = findings(run(tmp_path, "large_batches"))["slow_copy"]
     assert line_of("inputs = batch.to(") in found.culprit
     assert found.action.settings == {"pin_memory": True}
+
+
+def test_a_small_copy_that_waits_for_kernels_is_no_slow_copy(tmp_path):
+    assert findings(run(tmp_path, "small_copies")) == {}
 
 
 def test_a_device_that_idles_behind_small_kernels_is_not_healthy(tmp_path):

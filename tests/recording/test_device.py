@@ -122,6 +122,16 @@ def test_python_in_a_phase_is_not_blamed_while_the_device_is_busy(machine, kerne
     assert any("score" in key for key in sampled) == is_blamed
 
 
+def test_a_device_behind_a_full_queue_is_not_starved_however_long_the_phase(machine):
+    def launch_with_10_ms_queued(seconds):
+        Machine.launch(machine, seconds * 50)
+        machine.host = machine.device_free_at - 0.01
+
+    machine.launch = launch_with_10_ms_queued
+    train(machine)
+    assert "stepscope.device.starved.time backward" not in machine.recording.metrics()
+
+
 def test_events_that_are_given_up_on_are_used_again(machine):
     loop = machine.recording.loop
     for _ in range(STEPS):

@@ -44,6 +44,7 @@ def test_a_devices_findings_are_tried_and_numerics_only_on_request():
     )
     rank = Rank(
         steps=1000,
+        samples=8000,
         phases={"forward": 10, "backward": 20, "compute": 10},
         loaders=(loader,),
         functions=(copying,),

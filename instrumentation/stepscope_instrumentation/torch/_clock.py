@@ -31,18 +31,19 @@ class EventClock:
 
     def mark(self, on_current_stream: bool) -> list[Any] | None:
         try:
-            events = [d.selected(d.record, on_current_stream) for d in self._devices]
+            if not self._is_capturing():
+                return [d.selected(d.record, on_current_stream) for d in self._devices] or None
         except RuntimeError as error:
             self._give_up(error)
-            return None
-        return events if events and None not in events else None
+        return None
 
     def reached(self, mark: list[Any], marked_at: float) -> float | None:
         if threading.get_ident() != self._thread:
             return None
         pairs, now = list(zip(self._devices, mark, strict=False)), self._now()
         try:
-            if not all(d.selected(d.has_reached, event, now) for d, event in pairs):
+            is_reached = (d.selected(d.has_reached, event, now) for d, event in pairs)
+            if self._is_capturing() or not all(is_reached):
                 return None
             times = [d.selected(d.time_of, event, marked_at) for d, event in pairs]
         except RuntimeError as error:
@@ -53,6 +54,9 @@ class EventClock:
     def discard(self, mark: list[Any]) -> None:
         for device, event in zip(self._devices, mark, strict=False):
             device.take_back(event)
+
+    def _is_capturing(self) -> bool:
+        return any(device.selected(device.is_capturing) for device in self._devices)
 
     def _give_up(self, error: RuntimeError) -> None:
         """The back end cannot time events; or it is the job's own error, which it will meet too."""
@@ -70,7 +74,7 @@ class Timeline:
         self.has_timed = False
         self._device, self._index = device, device.index
         self._module = torch.get_device_module(device)
-        self._is_capturing = getattr(self._module, "is_current_stream_capturing", bool)
+        self.is_capturing = getattr(self._module, "is_current_stream_capturing", bool)
         self._stream: Any = None
         self._spare: list[Any] = []
         self._last: tuple[Any, float] | None = None
@@ -84,8 +88,6 @@ class Timeline:
             return call(*args)
 
     def record(self, on_current_stream: bool) -> Any:
-        if self._is_capturing():
-            return None
         if on_current_stream or self._stream is None:
             self._stream = torch.accelerator.current_stream(self._index)
         event = self._spare.pop() if self._spare else self._new_event()
@@ -93,8 +95,6 @@ class Timeline:
         return event
 
     def has_reached(self, event: Any, now: float) -> bool:
-        if self._is_capturing():
-            return False
         if not (is_done := bool(event.query())):
             self._awaited = event, now
         return is_done

@@ -99,15 +99,15 @@ class _Gauges:
         module: Any = _module_of(device := loops[0].devices[0]) if loops else None
         if not hasattr(module, "memory_reserved"):
             return
-        gauge = runtime().metrics.gauge
-        gauge(names.DEVICE_MEMORY).set(module.memory_reserved(device.index))
-        gauge(names.DEVICE_MEMORY_PEAK).set(module.max_memory_reserved(device.index))
-        gauge(names.DEVICE_MEMORY_LIMIT).set(
-            module.get_device_properties(device.index).total_memory
-        )
+        gauge, index = runtime().metrics.gauge, device.index
+        with tolerate(RuntimeError):  # an allocator of the job's own keeps no figures
+            held, peak = module.memory_reserved(index), module.max_memory_reserved(index)
+            gauge(names.DEVICE_MEMORY).set(held)
+            gauge(names.DEVICE_MEMORY_PEAK).set(peak)
+        gauge(names.DEVICE_MEMORY_LIMIT).set(module.get_device_properties(index).total_memory)
         errors = [getattr(sys.modules[m], e) for m, e in _MONITORS.items() if sys.modules.get(m)]
         if errors and self._has_utilization and hasattr(module, "utilization") and not last:
             self._has_utilization = False  # for good if the query fails, as it does under MIG
             with tolerate(RuntimeError, ImportError, *errors):
-                gauge(names.DEVICE_UTILIZATION).set(module.utilization(device.index) / 100)
+                gauge(names.DEVICE_UTILIZATION).set(module.utilization(index) / 100)
                 self._has_utilization = True

@@ -134,8 +134,9 @@ def _backward(original: Function) -> Function:
             weights = _own_updates.find_weights(loop, outputs)
         loop.enter(BACKWARD)
         finish = _distributed.watch_gradients(loop, outputs) if _distributed.has_peers else None
-        unhook, take_back = None, _lend(loop) if loop.devices else None
+        unhook = take_back = None
         try:
+            take_back = _lend(loop) if loop.devices else None
             if probe := loop.probe:
                 unhook = probe.watch_backward(outputs, args, kwargs)
             return original(outputs, *args, **kwargs)

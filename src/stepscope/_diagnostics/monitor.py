@@ -183,7 +183,7 @@ class Monitor:
             if loop.detector.has_trained:
                 self._progressed.add(loop)
         elif loop.is_running and now - loop.position().since > _IDLE_SECONDS and _has_left(loop):
-            loop.end()
+            loop.end(impatient=not loop.devices)
 
     @guarded
     def _sample(self, moment: Moment) -> None:

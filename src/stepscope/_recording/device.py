@@ -17,6 +17,7 @@ from stepscope._runtime.guard import guarded
 
 _LAUNCH_LATENCY = 1e-4  # seconds; an idle device reaches a mark within this
 _LEVEL_SHARE = 0.05  # of a stretch, by which a device that keeps up with the host may end it later
+_MOST_LEVEL_LAG = 1e-3  # a full launch queue is more, however long the stretch
 _MAX_WAITING = 16_384
 
 
@@ -56,7 +57,8 @@ class DeviceBuffer:
         is_models = not opened and (
             what.phase in names.MODEL_PHASES if type(what) is Activity else what is Signal.END_STEP
         )
-        self._waiting.append((event, self._mark(is_models), self.host_activity))
+        mark = None if what is Signal.END_LOOP else self._mark(is_models)  # any thread may end it
+        self._waiting.append((event, mark, self.host_activity))
         self.logged_at = at
         if type(what) is Activity:
             opened.append(what)
@@ -91,7 +93,8 @@ class DeviceBuffer:
                 flat += (Signal.DEVICE_BUSY, free_from, None, Signal.DEVICE_IDLE, end, None)
             flat += (what, end, detail)
             in_model = activity.phase in names.MODEL_PHASES and activity.role is not Role.WAIT
-            if end - host_time > max(_LAUNCH_LATENCY, (end - began) * _LEVEL_SHARE * in_model):
+            allowed = min((end - began) * _LEVEL_SHARE, _MOST_LEVEL_LAG) if in_model else 0.0
+            if end - host_time > max(allowed, _LAUNCH_LATENCY):
                 busy += (began if in_model else free_from, end)
             elif in_model and mark and reached and activity.role is not Role.INFER:
                 self._starved[activity.phase] += free_from - began

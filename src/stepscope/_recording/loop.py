@@ -242,7 +242,8 @@ class Loop:
         self._profiler.before_step(self)
         self._nesting.begin(is_outside_step)
 
-    def end(self) -> None:
+    def end(self, impatient: bool = True) -> None:
+        """Unless `impatient`, what a device has yet to time waits for the loop's own thread."""
         self._end_unseen_step()
         self.has_ended = None
         self._append((Signal.END_LOOP, self._now(), None))
@@ -252,7 +253,7 @@ class Loop:
         self.steps_until_batch = 0
         self._prober.cancel()
         self._nesting.end()
-        self.aggregate(impatient=True)
+        self.aggregate(impatient)
         if self.thread is threading.current_thread():
             self._profiler.finish()
         if self._publisher and (run_trace := self.runtime.run_trace):

@@ -77,6 +77,13 @@ def kernels_between_phases():
         loss.item()
 
 
+def small_copies():
+    model, optimizer, _ = set_up(seconds=SECONDS / 2)
+    for _ in range(STEPS):
+        step(model, optimizer, torch.tensor([[1.0] * 8], device=gpu.first))
+        gpu.busy(gpu.first, SECONDS / 2)
+
+
 def slow_log():
     model, optimizer, inputs = set_up(seconds=0.03)
     for _ in range(STEPS):
@@ -92,7 +99,7 @@ def hidden_log():
     waits = gpu.IS_REAL or gpu.standin.waits()
     for _ in range(STEPS):
         step(model, optimizer, inputs)
-        write_log(SECONDS / 2)
+        write_log(SECONDS / 4)
     assert gpu.IS_REAL or gpu.standin.waits() == waits
     if gpu.IS_REAL:
         torch.cuda.set_sync_debug_mode("default")

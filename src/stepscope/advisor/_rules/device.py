@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepscope import _names as names
-from stepscope._run import FunctionTime, Loader, Rank, Run
+from stepscope._run import FunctionTime, Rank, Run
 from stepscope._wording import count, duration, size
 from stepscope.advisor._rules import loader_settings, thresholds
 from stepscope.advisor._rules.culprits import Blame, blame
@@ -54,13 +54,13 @@ def host_sync(run: Run) -> Iterator[Finding]:
 
 def slow_copy(run: Run) -> Iterator[Finding]:
     rank = run.typical
-    # Only these began after the device had done all that came before.
+    # A copy also waits for the kernels before it. Only the marks of a fetch part the two.
+    loader = max(rank.loaders, key=lambda loader: loader.wait, default=None)
     between = [f for f in _blocking(rank, names.COMPUTE) if f.part == names.DEVICE_WAIT]
     copies = [function for function in between if function.work == names.COPY]
     seconds, total, found = seconds_of(copies), steady_total(rank), _lines(copies)
-    if not (_is_timed(rank) and _is_notable(rank, seconds)):
+    if not (loader and rank.samples and _is_timed(rank) and _is_notable(rank, seconds)):
         return
-    loader = max(rank.loaders, key=lambda loader: loader.wait, default=Loader(""))
     evidence = (
         f"Copies to the device take {duration(seconds / rank.steps)} per step, "
         f"{seconds / total:.0%} of the time."
@@ -137,7 +137,11 @@ def unused_memory(run: Run) -> Iterator[Finding]:
     used, limit = rank.device.memory_peak, rank.device.memory_limit
     modelling = sum(steady_seconds(rank, phase) for phase in names.MODEL_PHASES)
     is_model_bound = modelling >= steady_total(rank) * thresholds.DEVICE_BOUND_SHARE
-    if 0 < used <= limit * thresholds.MEMORY_SLIVER and is_model_bound:
+    if (
+        0 < used <= limit * thresholds.MEMORY_SLIVER
+        and is_model_bound
+        and rank.model.device != "cpu"
+    ):
         batch = round(rank.samples / rank.steps)
         yield Finding(
             "unused_memory",

@@ -103,7 +103,7 @@ EVALUATION_SHARE = 0.35
 
 LAUNCH_BOUND_SHARE = 0.5
 STARVED_BACKWARD_SHARE = 0.7
-LAUNCH_SECONDS_PER_NODE = 0.001  # of a backward pass; a slower one does more than launch kernels
+LAUNCH_SECONDS_PER_NODE = 400e-6  # of a backward pass; a slower one does more than launch kernels
 LOW_UTILIZATION = 0.5
 DEVICE_BOUND_SHARE = 0.5
 MEMORY_SLIVER = 0.1
