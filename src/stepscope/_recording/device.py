@@ -66,12 +66,15 @@ class DeviceBuffer:
 
     def steps_waiting(self, authority: Authority, optimizers: int) -> int:
         """That the host has ended, but the device has not."""
-        events = [event for event, _, _ in list(self._waiting)]
+        waiting = list(self._waiting)
+        events = [event for event, _, _ in waiting]
         ends = [mark for what, _, mark in events if what is Signal.END_STEP]
         if marked := sum(mark.count for mark in ends if mark.authority is authority):
             return int(marked)
         updates = sum(type(what) is Activity and what.role is Role.UPDATE for what, _, _ in events)
-        return updates // optimizers if authority is Authority.DETECTION else 0
+        updates += any(was.role is Role.UPDATE for _, _, was in waiting[:1])  # the device is in one
+        updates -= any(opened.role is Role.UPDATE for opened in self._open_on_host)  # the host is
+        return max(updates, 0) // optimizers if authority is Authority.DETECTION else 0
 
     def take_finished(self, impatient: bool, samples: deque[StackSample]) -> list[Any]:
         """The events that the device has passed; if impatient, the rest too, by the host's time."""

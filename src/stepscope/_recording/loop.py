@@ -317,6 +317,11 @@ class Loop:
             return events.steps_waiting(self.detector.authority, self._optimizers)
         return 0
 
+    @property
+    def unread_events(self) -> int:
+        """That the host has logged, and `aggregate` has not yet taken."""
+        return len(self._events) // 3
+
     def position(self) -> Position:
         """Call it after `aggregate`. A device's events lag, so then this asks about the host."""
         events, detector = self._events, self.detector
