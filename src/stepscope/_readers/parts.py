@@ -27,6 +27,7 @@ def with_true_phases(rank: Rank) -> Rank:
     if (collecting := shares.get(names.EVALUATION, {})).get(names.DATA) == 1:
         rank = replace(rank, evaluations=0)
         early = shares | {names.OTHER: collecting}  # before any training, none seems an evaluation
+    shares = {phase: _without_waits(rank, phase, found) for phase, found in shares.items()}
     warmup = _moved(rank.warmup, early)
     later = _moved({p: s - rank.warmup.get(p, 0.0) for p, s in rank.phases.items()}, shares)
     phases = {phase: warmup.get(phase, 0.0) + later.get(phase, 0.0) for phase in names.PHASES}
@@ -57,6 +58,13 @@ def _is_notable(rank: Rank, phase: str, shares: dict[str, float]) -> bool:
     """A few stray samples must not blur what the timers measured exactly."""
     share = sum(shares.values())
     return share >= _AS_GOOD_AS_ALL or share * rank.phases[phase] >= _LEAST_SHARE * rank.seconds
+
+
+def _without_waits(rank: Rank, phase: str, shares: dict[str, float]) -> dict[str, float]:
+    """Waits for other ranks are not sampled, and stay in their phase."""
+    later = rank.phases[phase] - rank.warmup.get(phase, 0.0)
+    own = max(1 - rank.communication.get(phase, 0.0) / (later or 1.0), 0.0)
+    return {true: share * own for true, share in shares.items()}
 
 
 def _moved(seconds: Seconds, shares: Shares) -> Seconds:
