@@ -13,12 +13,26 @@ from . import build
 
 NAME = "standin"
 
-Stream, Event = torch.Stream, torch.Event
+Event = torch.Event
 device = torch.accelerator.device_index
 current_device = torch.accelerator.current_device_index
-current_stream = torch.accelerator.current_stream
 set_device = torch.accelerator.set_device_index
 synchronize = torch.accelerator.synchronize
+
+
+class Stream(torch.Stream):
+    """Like `torch.cuda.Stream`, it has these two in Python."""
+
+    def wait_event(self, event):
+        event.wait(self)
+
+    def wait_stream(self, stream):
+        self.wait_event(stream.record_event())
+
+
+def current_stream(device=None):
+    found = torch.accelerator.current_stream(device)
+    return Stream(found.stream_id, found.device_index, found.device_type)
 
 
 @functools.cache
@@ -33,6 +47,11 @@ def install():
     torch.utils.rename_privateuse1_backend(NAME)
     torch._register_device_module(NAME, sys.modules[__name__])
     torch.utils.generate_methods_for_privateuse1_backend()
+
+
+def connect(path):
+    """Give the default process group collectives on the current device. The ranks share `path`."""
+    driver().standin_connect(os.fsencode(path), torch.distributed.group.WORLD.group_name.encode())
 
 
 def busy(index, seconds):

@@ -11,7 +11,9 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <set>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
+#include "group.h"
 #include "streams.h"
 
 namespace {
@@ -230,7 +232,7 @@ Tensor copy(const Tensor& from, const Tensor& to, bool non_blocking) {
 }
 
 Tensor copy_and_resize(const Tensor& from, const Tensor& to) {
-  return copy(from, resize_(to, from.sizes(), {}), false);
+  return ::copy(from, resize_(to, from.sizes(), {}), false);
 }
 
 at::Scalar item(const Tensor& self) {
@@ -270,7 +272,14 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {
 
 extern "C" {
 void standin_busy(int device, double seconds) { launch(current_key(device), {seconds}); }
-void standin_connect(const char* path, int rank, int size) { streams.connect(path, rank, size); }
+void standin_connect(const char* path, const char* group_name) {
+  auto group = c10d::resolve_process_group(group_name);
+  int rank = group->getRank(), size = group->getSize();
+  streams.connect(path, rank, size);
+  auto backend = c10::make_intrusive<Collectives>(rank, size, c10::Device(kType, current));
+  backend->setGroupUid(group_name);
+  group->setBackend(kType, c10d::ProcessGroup::CUSTOM, backend);
+}
 void standin_collective(int device, int number, double seconds) {
   launch(current_key(device), {seconds, nullptr, number});
 }

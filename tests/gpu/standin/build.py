@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 def library():
-    sources = [(HERE / name).read_bytes() for name in ("backend.cpp", "streams.h")]
+    sources = [(HERE / name).read_bytes() for name in ("backend.cpp", "group.h", "streams.h")]
     version = hashlib.sha256(repr([sources, importlib.metadata.version("torch")]).encode())
     built = Path(sys.prefix, f"standin-{version.hexdigest()[:12]}.so")
     with built.with_suffix(".lock").open("w") as lock:

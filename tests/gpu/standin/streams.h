@@ -33,6 +33,7 @@ struct Work {
   int collective = -1;          // its number, the same on every rank
   double launched_at = now();
   double done_at = INFINITY;  // until all that it depends on is known
+  double waited_until = 0;    // for the other ranks
 };
 using Queued = std::shared_ptr<Work>;
 
@@ -99,7 +100,7 @@ class Streams {
           Work& work = *queue.unscheduled.front();
           double start = std::max(queue.free_at, work.launched_at + kLatency);
           if (work.after) start = std::max(start, work.after->done_at);
-          if (work.collective >= 0 && !std::isinf(start)) start = meet(work.collective, start);
+          if (work.collective >= 0 && !std::isinf(start)) start = meet(work, start);
           if (std::isinf(start)) break;
           queue.free_at = work.done_at = start + work.seconds;
           work.after = nullptr;
@@ -107,13 +108,14 @@ class Streams {
         }
   }
 
-  // When the last rank arrives.
-  double meet(int collective, double arrival) {
-    auto* ranks = arrivals_ + collective * kMaxRanks;
+  // When the last rank arrives. One may tell of that late, but what was seen to wait has waited.
+  double meet(Work& work, double arrival) {
+    auto* ranks = arrivals_ + work.collective * kMaxRanks;
     ranks[rank_] = arrival;
     for (int rank = 0; rank < size_; rank++)
       arrival = ranks[rank] ? std::max<double>(arrival, ranks[rank]) : INFINITY;
-    return arrival;
+    if (std::isinf(arrival)) work.waited_until = now();
+    return std::max(arrival, work.waited_until);
   }
 
   std::mutex mutex_;
