@@ -113,6 +113,9 @@ IN_LOOP = (PYTHON_LOOP, LOOP_OPERATION)
 BLOCKING = (SYNC, COPY)
 ARITHMETIC = ("", INTERPRETER, LOOP_OPERATION, *BLOCKING)  # what a sound model does too
 
+# A value of `WAITING` beside "true": any operation blocks once a device's queue is full
+PERHAPS = "perhaps"
+
 # Values of `CLOCK`
 DEVICE_CLOCK = "device"
 HOST_CLOCK = "host"
@@ -338,6 +341,8 @@ OUT_OF_MEMORY_STEP = _metric("gauge", "stepscope.oom.step", "{step}",
 
 STALL_AGE = _metric("gauge", "stepscope.stall.age", "s",
     "How long the present stall has lasted; 0 when there is none")
+STALL_STEP = _metric("gauge", "stepscope.stall.step", "{step}",
+    "The step that the host had come to in the latest stall")
 STALL_TIME = _metric("counter", "stepscope.stall.time", "s",
     "Time in stalls, by where the process stood", PHASE, *_CODE, WAITING, WORK, limit=8)
 FINDING_SEVERITY = _metric("gauge", "stepscope.finding.severity", "",
@@ -368,6 +373,6 @@ PER_LOOP = frozenset(
     (LOADER_WORK, LOADER_CPU, LOADER_BATCHES, LOADER_QUEUE, STAGE_TIME, STAGE_CPU, STAGE_ELEMENTS),
     (STAGE_SETTING, STAGE_QUEUE, COMPILATIONS, COMPILE_TIME, COMPILE_REASON, PROCESS_CPU, CPU_WAIT),
     (HOST_CPU, OUT_OF_MEMORY_STEP, STALL_AGE, STALL_TIME, EVALUATIONS, GC_TIME, GC_LONGEST),
-    (MODEL_SIZE, MODEL_INFO, MODE_ON, MODULE_COST, MODULE_CALLS, MODULE_OPERATOR_COST),
+    (STALL_STEP, MODEL_SIZE, MODEL_INFO, MODE_ON, MODULE_COST, MODULE_CALLS, MODULE_OPERATOR_COST),
     (MODULE_LOOP_COST, MODULE_LOOP_SIZE, MODULE_PARAMETERS, PROBE_TIME, LOADER_INFO, STARVED_TIME),
 )

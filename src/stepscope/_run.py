@@ -214,6 +214,7 @@ class Stall:
     seconds: float
     waiting: bool = False  # for other ranks
     on_inherited_lock: bool = False  # in a worker that was forked while it was held
+    may_be_waiting: bool = False  # its stack cannot tell
 
 
 @dataclass(frozen=True)
@@ -272,6 +273,7 @@ class Rank:
     short_calls: tuple[ShortCalls, ...] = ()  # the process's
     stalls: tuple[Stall, ...] = ()
     stalled_for: float = 0.0  # when the rank was last heard from
+    stall_step: int = 0  # the host's, in the latest
     cpu: Cpu = Cpu()
     memory_available: float | None = None
     device: Device = Device()

@@ -9,15 +9,8 @@ import torch
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import COMMUNICATION, Function, Loop, runtime, tolerate
-from stepscope_instrumentation.torch import _graph
-from stepscope_instrumentation.torch._frames import bookkeeping, timed, unobserved
-
-_PART = "communication"
-# Every collective that Python starts is awaited through the first; DDP's own are not.
-_WAITS = (
-    "distributed.Work.wait",
-    "nn.parallel.DistributedDataParallel._distributed_broadcast_coalesced",
-)
+from stepscope_instrumentation.torch import _collectives, _graph
+from stepscope_instrumentation.torch._frames import bookkeeping, unobserved
 
 has_peers = False
 
@@ -34,10 +27,10 @@ def install(torch: ModuleType, patches: Patches) -> None:
         if not has_peers and torch.distributed.is_initialized():
             size = torch.distributed.get_world_size()
             runtime().identity.set_rank(torch.distributed.get_rank(), size)
-            if size > 1 and patches.find(torch, "autograd.Variable._execution_engine", _PART):
+            engine = "autograd.Variable._execution_engine"
+            if size > 1 and patches.find(torch, engine, _collectives.PART):
                 has_peers = True
-                for path in _WAITS:
-                    patches.wrap(torch, path, timed(COMMUNICATION), _PART)
+                _collectives.install(torch, patches)
 
     @functools.cache
     def agree_on_attempt() -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope import _names as names
-from stepscope._diagnostics import locations, stacks
+from stepscope._diagnostics import locations, peers, stacks
 from stepscope._export.record import SpanRecord
 from stepscope._metrics.own import OwnMetrics
 from stepscope._recording.events import Activity, Role, Signal
@@ -21,6 +21,11 @@ USUAL_STEPS = 20
 _WORKING_SHARE = 0.25  # of a core
 _SECONDS_TO_UNWIND = 15.0  # from a signal that breaks a wait to the end of the process
 _MAY_TAKE_LONG = (names.COMPILE, *names.PAUSES)
+_STATES = {
+    peers.WAITS: "waiting for other ranks",
+    names.PERHAPS: "perhaps waiting for other ranks",
+    "": "stuck",
+}
 
 
 @dataclass
@@ -33,11 +38,16 @@ class _Stall:
     frame: stacks.Frame | None = None  # the user's innermost
     next_event_at: float | None = None
     went_on: bool = False
+    earlier_events: int = 0  # to come, which a device may have reached after the stall began
 
     def observe(self, flat: list[Any]) -> None:
         """An exception that breaks the wait makes events too, but starts no work on the model."""
         for kind, at, detail in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
-            if at > self.since and not self.went_on:
+            if kind is Signal.DEVICE_BUSY or kind is Signal.DEVICE_IDLE:
+                continue
+            if self.earlier_events:
+                self.earlier_events -= 1
+            elif at > self.since and not self.went_on:
                 self.next_event_at = self.next_event_at or at
                 is_work = isinstance(kind, Activity) and kind.phase in names.MODEL_PHASES
                 self.went_on = is_work or (kind is Signal.END_STEP and detail.count > 0)
@@ -122,41 +132,48 @@ class StallDetector:
         patient = activity.role is not Role.WAIT and (
             activity.phase in _MAY_TAKE_LONG or first_pass
         )
-        if patient and self._cpu[1] - used > (now - checked_at) * _WORKING_SHARE:
+        is_busy = self._cpu[1] - used > (now - checked_at) * _WORKING_SHARE
+        # CUDA keeps a core busy while it waits.
+        if patient and is_busy and peers.waiting(self._loop, self._stack()) != peers.WAITS:
             self._worked_at = now
         return self._worked_at
+
+    def _stack(self) -> stacks.Stack:
+        return stacks.of_thread(self._loop.thread.ident or 0)
 
     def _begin(self, since: float, now: float) -> _Stall:
         loop, runtime = self._loop, self._runtime
         activity, metrics = loop.position().activity, loop.metrics
         stall = _Stall(since, since, metrics)
-        loop.detector.observer = stall.observe  # first, since the loop may go on at any time
+        with runtime.lock:  # first, since the loop may go on at any time
+            stall.earlier_events = loop.unread_events if loop.clock else 0
+            loop.detector.observer = stall.observe
         runtime.start()
-        stack = stacks.of_thread(loop.thread.ident or 0)
+        stack = self._stack()
         location = locations.of_stack(stack, {frame.code for frame in loop.call_stack})
         report = f"training thread:\n{locations.describe(stack)}"
         stuck = runtime.loops.loaders.stuck_workers(now)
         for worker in stuck:
             report += f"\n{worker.name}, for {now - worker.since:.0f} s:\n{worker.stack}"
+        waiting, (_, step, _) = peers.waiting(loop, stack), loop.coming_step()
         if activity.loader and stuck:
-            location = stuck[0].location
-        waiting, step = activity.role is Role.WAIT, loop.publisher.number + 1
+            location, waiting = stuck[0].location, ""
         of_loop = "".join(f" of loop {label}" for _, label in metrics.labels)
         warn(
             f"stall on rank {runtime.identity.rank_and_size()[0]}: step {step}{of_loop} has made "
-            f"no progress for {now - since:.0f} s, "
-            f"{'waiting for other ranks' if waiting else 'stuck'} in {activity.phase}, "
+            f"no progress for {now - since:.0f} s, {_STATES[waiting]} in {activity.phase}, "
             f"at {location}\n{report}"
         )
         attributes = {names.STEP: step, names.PHASE: activity.phase}
         attributes |= {names.FUNCTION: location.function, **runtime.identity.attributes()}
         attributes |= dict(metrics.labels)
         work = location.work if location.work == names.INHERITED_LOCK else ""
-        labels = activity.phase, *location.labels(), "true" * waiting, work
+        labels = activity.phase, *location.labels(), waiting, work
         frame = next((frame for frame in stack if locations.is_users(frame.code)), None)
         stall.labels, stall.attributes, stall.frame = labels, attributes, frame
         with_stacks = {**attributes, names.STACKS: report}
         self._send(SpanRecord(names.STALL_SPAN, since, now, with_stacks, "stall"))
+        metrics.gauge(names.STALL_STEP).set(step)
         stall.count(now)
         runtime.flush_soon()
         return stall

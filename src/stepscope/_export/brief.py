@@ -37,6 +37,7 @@ _EXACT = {
     names.STALL_TIME: 2,
     names.OUT_OF_MEMORY_STEP: 1,
     names.FINDING_SEVERITY: 2,
+    names.STALL_STEP: 0,
     names.RESUMED_STEP: 0,
     names.OVERLAP_TIME: 0,
 }

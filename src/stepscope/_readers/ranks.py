@@ -91,6 +91,7 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
         ),
         stalls=tuple(_stall(*series) for series in totals.of(names.STALL_TIME)),
         stalled_for=totals.sum(names.STALL_AGE),
+        stall_step=round(totals.sum(names.STALL_STEP)),
         cpu=Cpu(
             cores=totals.sum(names.CPU_LIMIT),
             process=totals.sum(names.PROCESS_CPU),
@@ -114,7 +115,9 @@ def build_rank(number: int, loop: Loop | None, totals: Totals, history: History)
 
 def _stall(labels: dict[str, str], seconds: float) -> Stall:
     phase, has_lock = labels.get(names.PHASE, ""), labels.get(names.WORK) == names.INHERITED_LOCK
-    return Stall(phase, code_of(labels), seconds, names.WAITING in labels, has_lock)
+    perhaps = labels.get(names.WAITING) == names.PERHAPS
+    waiting = names.WAITING in labels and not perhaps
+    return Stall(phase, code_of(labels), seconds, waiting, has_lock, perhaps)
 
 
 def _utilization(windows: tuple[Window, ...]) -> float | None:

@@ -53,6 +53,11 @@ def blame(functions: Iterable[FunctionTime]) -> Blame:
     )
 
 
+def is_collective(function: FunctionTime) -> bool:
+    """A wait for other ranks that no hook saw."""
+    return function.code.callee.startswith(thresholds.COLLECTIVE_MODULES)
+
+
 def loader_functions(
     functions: Iterable[FunctionTime], loader: str, part: str | None = None
 ) -> list[FunctionTime]:

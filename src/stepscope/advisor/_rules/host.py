@@ -6,7 +6,7 @@ from stepscope import _names as names
 from stepscope._run import FunctionTime, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.culprits import blame
+from stepscope.advisor._rules.culprits import blame, is_collective
 from stepscope.advisor._rules.finding import Finding, severity_of, speedup_of
 from stepscope.advisor._rules.modes import is_eager_work, too_many_threads
 from stepscope.advisor._rules.samples import outside_inner_loop
@@ -61,7 +61,8 @@ def _is_excused(function: FunctionTime) -> bool:
         n.partition(" ")[0].endswith(".forward") for n in (code.name, code.caller)
     )
     stops_workers = code.callee.startswith("torch.utils.data.dataloader.")  # see `worker_startup`
-    return called_directly or stops_workers or code.callee.startswith(thresholds.MODEL_MODULES)
+    is_models = called_directly or code.callee.startswith(thresholds.MODEL_MODULES)
+    return is_models or stops_workers or is_collective(function)
 
 
 def _is_routine(function: FunctionTime, sampled_to_step: float) -> bool:

@@ -9,9 +9,10 @@ from stepscope import _names as names
 from stepscope._run import Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
-from stepscope.advisor._rules.culprits import Blame, blame
+from stepscope.advisor._rules.culprits import is_collective
+from stepscope.advisor._rules.differences import Comparison, compare
 from stepscope.advisor._rules.finding import Finding, severity_of
-from stepscope.advisor._rules.inputs import blame_input
+from stepscope.advisor._rules.samples import seconds_of
 from stepscope.advisor._rules.steady import (
     communication_seconds,
     speedup_from,
@@ -22,6 +23,7 @@ from stepscope.advisor._rules.steady import (
 )
 
 _ACCUMULATION = 4
+_HOSTS = (names.DATA, names.OTHER, names.CHECKPOINT)  # a wait that no hook sees is in the rest
 
 
 class _Range(NamedTuple):
@@ -31,48 +33,75 @@ class _Range(NamedTuple):
     most: float
 
 
+_Phases = dict[str, _Range]
+
+
+class _Times(NamedTuple):
+    own: _Phases  # without the waits that were measured
+    idle: _Phases  # the part of that in which the model's arithmetic stands still
+
+
+class _Delay(NamedTuple):
+    seconds: float  # in a step
+    phase: str
+
+
 def straggler(run: Run) -> Iterator[Finding]:
-    """All-reduce evens out the step times, so this compares the time that ranks do not wait."""
+    """Collectives even out the step times, so this looks for the rank that comes to them last."""
     ranks = _training(run)
     if len(ranks) < 2:
         return
-    # Where the waits were not measured, they are hidden in the backward pass.
-    measured = any(rank.communication for rank in ranks)
-    phases = [phase for phase in names.PHASES if measured or phase != names.BACKWARD]
     brief = run.brief_ranks
-    own = {r.number: {p: _own(r, p, brief) for p in phases} for r in ranks}
-    of_all = _medians([*own.values()])
-    slowest = max(ranks, key=lambda rank: sum(_excess(own[rank.number], of_all).values()))
+    times = {rank.number: _times(rank, brief) for rank in ranks}
+    of_all, usual_wait = _usual([*times.values()]), _usual_wait(ranks)
+    slowest = max(ranks, key=lambda r: _delay(r, times[r.number], of_all, usual_wait).seconds)
     is_brief, others = slowest.number in brief, [rank for rank in ranks if rank is not slowest]
     # Stack samples move time between the phases of a rank in detail, so like is held against like.
     peers = [rank for rank in others if (rank.number in brief) == is_brief] or others
-    usual = _medians([own[rank.number] for rank in peers])
-    excess = _excess(own[slowest.number], usual)
-    late = sum(excess.values())
-    if measured:  # it costs the job only as much as the others really wait
-        waits = [communication_seconds(r) / r.steps for r in others]
-        late = min(late, statistics.median(waits))
+    own, usual = times[slowest.number], _usual([times[rank.number] for rank in peers])
+    late, phase = _delay(slowest, own, usual, _usual_wait(others))
     share = late * slowest.steps / (steady_total(slowest) or 1)
     if share < thresholds.STRAGGLER_SHARE or late < thresholds.STRAGGLER_SECONDS_PER_STEP:
         return
-    phase = max(phases, key=excess.__getitem__)
-    spent, usually = own[slowest.number][phase].least, usual[phase].most
-    found = _blame_brief(slowest, phase) if is_brief else _blame_phase(slowest, phase)
     where = f"rank {slowest.number}" + (f" on {slowest.host}" if slowest.host else "")
+    causes = "code that only it runs, a heavier share of the data, or a slower or busier host"
+    verb, shown, against = "spends", own.own, usual.own
+    compared = compare(run, slowest, peers, phase)
+    if phase in names.MODEL_PHASES and run.typical.device.clock == names.DEVICE_CLOCK:
+        if 2 * _excess(own.idle, usual.idle)[phase] > _excess(own.own, usual.own)[phase]:
+            verb, shown, against = "leaves its device idle for", own.idle, usual.idle
+        else:  # its stacks show only where the host happened to be
+            compared = Comparison()
+            causes = f"a slower, throttled or shared device, {causes}"
+    evidence = (
+        f"In each step, {where} {verb} {duration(shown[phase].least)} in {phase}, against "
+        f"{duration(against[phase].most)} on the others. They wait for it for {share:.0%} of the "
+        "time."
+    )
     yield Finding(
         "straggler",
         severity_of(share),
         f"The other ranks wait for {where}",
-        f"In each step, {where} spends {duration(spent)} in {phase}, against "
-        f"{duration(usually)} on the others. They wait for it for {share:.0%} of the time.",
-        f"Find what sets rank {slowest.number} apart in {phase}: code that only it runs, a heavier "
-        "share of the data, or a slower or busier host.",
+        f"{evidence} {compared.sentence}".rstrip(),
+        f"Find what sets rank {slowest.number} apart in {phase}: {causes}.",
         seconds=late * slowest.steps,
         speedup=speedup_from(slowest, late * slowest.steps),
         rank=slowest.number,
-        culprit=found.culprit,
-        breakdown=found.breakdown,
+        culprit=compared.found.culprit,
+        breakdown=compared.found.breakdown,
     )
+
+
+def _delay(rank: Rank, times: _Times, usual: _Times, usual_wait: float) -> _Delay:
+    """It costs the job only as much as the others wait, or may wait."""
+    own, idle = _excess(times.own, usual.own), _excess(times.idle, usual.idle)
+    # What the others spend more on the model, while this rank's stands still, is a hidden wait.
+    hidden = max(sum(idle.values()) - sum(own.values()), 0.0)
+    by_idling = min(sum(idle.values()), usual_wait - _wait(rank) + hidden)
+    # More time on the model could itself be such a wait, unless the others are seen to wait for it.
+    by_waits = min(sum(own.values()), usual_wait - _wait(rank))
+    excess = idle if 2 * by_idling >= by_waits else own
+    return _Delay(max(by_idling, by_waits), max(excess, key=excess.__getitem__))
 
 
 def communication(run: Run) -> Iterator[Finding]:
@@ -80,7 +109,7 @@ def communication(run: Run) -> Iterator[Finding]:
     ranks = _training(run)
     if len(ranks) < 2:
         return
-    last = min(ranks, key=lambda rank: communication_seconds(rank) / rank.steps)
+    last = min(ranks, key=_wait)
     # Ranks that share too few cores wait for each other's turn, not for the network.
     seconds = communication_seconds(last) - max(rank.cpu.wait for rank in ranks)
     share = seconds / (steady_total(last) or 1)
@@ -110,6 +139,31 @@ def _training(run: Run) -> list[Rank]:
     return [rank for rank in run.ranks if rank.steps >= thresholds.MIN_STEPS]
 
 
+def _wait(rank: Rank) -> float:
+    return communication_seconds(rank) / rank.steps
+
+
+def _usual_wait(ranks: list[Rank]) -> float:
+    return statistics.median(map(_wait, ranks))
+
+
+def _times(rank: Rank, brief: frozenset[int]) -> _Times:
+    own = {phase: _own(rank, phase, brief) for phase in names.PHASES}
+    return _Times(own, {phase: _idle(rank, phase, own[phase], brief) for phase in own})
+
+
+def _idle(rank: Rank, phase: str, own: _Range, brief: frozenset[int]) -> _Range:
+    """Without the share that stack samples show to be waits."""
+    sampled = [] if brief else [f for f in rank.functions if f.phase == phase and not f.process]
+    waits = [f for f in sampled if f.work in names.BLOCKING or is_collective(f)]
+    waiting = seconds_of(waits) / (seconds_of(sampled) or 1.0)
+    if phase in _HOSTS:
+        return _Range(*(bound * (1 - waiting) for bound in own))
+    starved = 0.0 if brief else rank.device.starved.get(phase, 0.0)  # which they do not export
+    seconds = starved / max(rank.steps - rank.warmup_steps, 1) - own.most * waiting
+    return _Range(*(min(max(seconds, 0.0), bound) for bound in own))
+
+
 def _own(rank: Rank, phase: str, brief: frozenset[int]) -> _Range:
     """The worst step may have been a wait for other ranks, which is taken off already."""
     if phase not in rank.phases:
@@ -122,14 +176,18 @@ def _own(rank: Rank, phase: str, brief: frozenset[int]) -> _Range:
     return _Range(*(steady_seconds(each, phase) / rank.steps for each in ranks))
 
 
-def _medians(ranks: list[dict[str, _Range]]) -> dict[str, _Range]:
+def _usual(ranks: list[_Times]) -> _Times:
+    return _Times(_medians([r.own for r in ranks]), _medians([r.idle for r in ranks]))
+
+
+def _medians(ranks: list[_Phases]) -> _Phases:
     return {
         phase: _Range(*map(statistics.median, zip(*(rank[phase] for rank in ranks), strict=True)))
         for phase in ranks[0]
     }
 
 
-def _excess(own: dict[str, _Range], usual: dict[str, _Range]) -> dict[str, float]:
+def _excess(own: _Phases, usual: _Phases) -> dict[str, float]:
     """Ranges that overlap do not differ."""
     return {
         phase: max(own[phase].least - other.most, 0.0) + min(own[phase].most - other.least, 0.0)
@@ -147,15 +205,3 @@ def _spike(rank: Rank, phase: str) -> float:
         *(window.phases.get(phase, 0.0) - usual * window.steps for window in windows),
         0.0,
     )
-
-
-def _blame_brief(rank: Rank, phase: str) -> Blame:
-    """Most of its functions have no name, and one of those might outweigh any lesser share."""
-    found = blame(function for function in rank.functions if function.phase == phase)
-    return found if found.share > 1 / 2 else Blame()
-
-
-def _blame_phase(rank: Rank, phase: str) -> Blame:
-    if phase == names.DATA:
-        return blame_input(rank)[1]
-    return blame(function for function in rank.functions if function.phase == phase)

@@ -42,6 +42,11 @@ STRAGGLER_SHARE = 0.15
 STRAGGLER_SECONDS_PER_STEP = 0.002
 COMMUNICATION_SHARE = 0.25
 COMMUNICATION_SECONDS_PER_STEP = 0.005
+COLLECTIVE_MODULES = (
+    "torch.distributed.distributed_c10d.",
+    "torch.distributed._functional_collectives.",
+    "jax.experimental.multihost_utils.",
+)
 
 MEMORY_WARMUP_SHARE = 0.25  # of the steps
 MIN_MEMORY_READINGS = 4
