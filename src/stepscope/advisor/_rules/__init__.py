@@ -45,7 +45,7 @@ FOR_ENOUGH_STEPS: tuple[Rule, ...] = (
     device.host_sync,
     device.slow_copy,
     device.small_kernels,
-    device.unused_tensor_cores,
+    device.tensor_cores,
     device.unused_memory,
     small_batches,
     unrolled_loop,

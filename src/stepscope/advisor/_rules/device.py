@@ -114,7 +114,7 @@ def small_kernels(run: Run) -> Iterator[Finding]:
     )
 
 
-def unused_tensor_cores(run: Run) -> Iterator[Finding]:
+def tensor_cores(run: Run) -> Iterator[Finding]:
     """It is only a note, since full precision may be wanted and the gain is not measured."""
     rank = run.typical
     working = _working(rank)
