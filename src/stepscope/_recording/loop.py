@@ -429,8 +429,8 @@ class Loop:
     @guarded
     def _end_batch(self, told_by: Authority = Authority.DETECTION) -> None:
         runtime = self.runtime
-        if threading.get_ident() != self.thread.ident:
-            return  # until `take_back`
+        if self in runtime.loops.lent:
+            return  # this may be another thread, so until `take_back`
         if not (self.is_running and self._is_announced and self._has_sinks and runtime.started):
             self._wake()
         self._locate()

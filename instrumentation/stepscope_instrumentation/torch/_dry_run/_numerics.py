@@ -72,7 +72,8 @@ class _Models:
             module.to(memory_format=torch.channels_last)
         if mode := self._settings.get("compile"):
             # `Module.compile` does nothing for PyTorch's own classes, such as a `Sequential`.
-            module.forward = torch.compile(module.forward, mode=None if mode is True else mode)
+            options = {} if mode is True else {"mode": mode}
+            module.forward = torch.compile(module.forward, **options)
         return str(weights[0].device.type)
 
 
