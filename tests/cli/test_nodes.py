@@ -36,7 +36,8 @@ DISTRIBUTED = """
     import os, sys, torch
     import torch.distributed as dist
 
-    attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+    # Not torchrun's count: a node that restarts for another's failure does not count it.
+    attempt = str(int(os.path.exists("failed")))
     dist.init_process_group("gloo", f"file://{os.getcwd()}/group{attempt}",
                             rank=int(os.environ["RANK"]), world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
@@ -45,6 +46,7 @@ DISTRIBUTED = """
         model(torch.ones(2)).sum().backward()
         optimizer.step()
     dist.destroy_process_group()
+    open("failed", "w").close()
     sys.exit(attempt < os.environ["TORCHELASTIC_MAX_RESTARTS"])
 """
 VERDICT, POINTER = "\nstepscope run ", "stepscope: the verdict is left to another node"
