@@ -11,7 +11,12 @@ from stepscope.advisor._rules.culprits import Blame, blame
 from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.samples import not_arithmetic, scaled_samples, seconds_of
-from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
+from stepscope.advisor._rules.steady import (
+    speedup_from,
+    starved_seconds,
+    steady_seconds,
+    steady_total,
+)
 
 _HOSTS = (names.DATA, names.OTHER)  # the phases in which the device idles
 _UNTIMED = " The device may have been busy meanwhile, so the loss can be smaller."
@@ -174,8 +179,7 @@ def _lines(waits: list[FunctionTime]) -> Blame:
 
 def _starved(rank: Rank, phase: str) -> float:
     """The device also ends a phase level with a host that has waited for it."""
-    seconds = rank.device.starved.get(phase, 0.0) * rank.steps
-    seconds = min(seconds / max(rank.steps - rank.warmup_steps, 1), steady_seconds(rank, phase))
+    seconds = min(starved_seconds(rank, phase), steady_seconds(rank, phase))
     return max(seconds - seconds_of(_blocking(rank, phase)), 0.0)
 
 

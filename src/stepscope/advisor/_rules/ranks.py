@@ -16,6 +16,7 @@ from stepscope.advisor._rules.samples import seconds_of
 from stepscope.advisor._rules.steady import (
     communication_seconds,
     speedup_from,
+    starved_seconds,
     steady_seconds,
     steady_total,
     usual_seconds,
@@ -159,8 +160,8 @@ def _idle(rank: Rank, phase: str, own: _Range, brief: frozenset[int]) -> _Range:
     waiting = seconds_of(waits) / (seconds_of(sampled) or 1.0)
     if phase in _HOSTS:
         return _Range(*(bound * (1 - waiting) for bound in own))
-    starved = 0.0 if brief else rank.device.starved.get(phase, 0.0)  # which they do not export
-    seconds = starved / max(rank.steps - rank.warmup_steps, 1) - own.most * waiting
+    starved = 0.0 if brief else starved_seconds(rank, phase)  # which they do not export
+    seconds = starved / rank.steps - own.most * waiting
     return _Range(*(min(max(seconds, 0.0), bound) for bound in own))
 
 

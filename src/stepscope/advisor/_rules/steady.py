@@ -81,6 +81,10 @@ def communication_seconds(rank: Rank) -> float:
     return sum(rank.communication.values()) * _all_over_steady(rank)
 
 
+def starved_seconds(rank: Rank, phase: str) -> float:
+    return rank.device.starved.get(phase, 0.0) * _all_over_steady(rank)
+
+
 def steady_total(rank: Rank) -> float:
     own = sum(steady_seconds(rank, phase) for phase in rank.phases)
     collecting = sum(rank.collecting.values()) - rank.longest_collecting
