@@ -315,7 +315,8 @@ def test_a_loopback_address_on_another_host_is_another_jobs(monkeypatch, address
     assert len(found) == (1 if address == "head.invalid" else 2)
 
 
-@pytest.mark.parametrize("rendezvous", ["static", pytest.param("c10d", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("rendezvous", ["static", "c10d"])
 def test_two_real_torchrun_nodes(tmp_path, rendezvous):
     launcher, _, address, port = jobs.torchrun()
     restarts = int(rendezvous == "c10d")

@@ -46,9 +46,10 @@ def test_on_devices(tmp_path, gpu, cases):
     play(tmp_path, cases, gpu)
 
 
-@quick_and_the_rest(("fsdp", "tp"), FAULTS[:-1], "tp-device", "tp-hang_item")
-def test_with_gloo(tmp_path, cases):
-    play(tmp_path, cases, "cpu")
+@pytest.mark.long
+@pytest.mark.parametrize("parallelism", ["fsdp", "tp"])
+def test_with_gloo(tmp_path, parallelism):
+    play(tmp_path, [f"{parallelism}-{fault}" for fault in FAULTS[:-1]], "cpu")
 
 
 @pytest.mark.long

@@ -56,6 +56,7 @@ def test_kernels_between_the_phases_are_not_blamed_on_the_host(tmp_path):
     assert findings(result, "info").keys() >= {"tensor_cores", "unused_memory"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("utilization", ["100", "MIG"])
 def test_the_drivers_utilization_hides_nothing(tmp_path, gpu, utilization):
     if (gpu, utilization) == ("cuda", "MIG"):
@@ -75,12 +76,14 @@ def test_the_line_that_blocks_in_every_step_is_named(tmp_path):
     assert culprit.endswith(f"{line_of('print(loss.item())')}, in item")
 
 
+@pytest.mark.long
 def test_copies_from_unpinned_memory_are_named(tmp_path):
     found = findings(run(tmp_path, "large_batches"))["slow_copy"]
     assert line_of("inputs = batch.to(") in found.culprit
     assert found.action.settings == {"pin_memory": True}
 
 
+@pytest.mark.long
 def test_a_small_copy_that_waits_for_kernels_is_no_slow_copy(tmp_path):
     assert findings(run(tmp_path, "small_copies")) == {}
 
@@ -111,6 +114,7 @@ def test_the_step_that_is_named_is_profiled_although_the_host_runs_ahead(tmp_pat
     assert {steps[s["traceId"]]["stepscope.step"] for s in spans if s["name"] == "aten::cos"} == {7}
 
 
+@pytest.mark.long
 def test_without_device_time_the_report_says_so_and_predicts_no_gain(tmp_path):
     result = run(tmp_path, "reads_the_loss", STEPSCOPE_DEVICE_TIMING="0")
     assert "write_log" in findings(result)["host_overhead"].culprit
@@ -118,5 +122,6 @@ def test_without_device_time_the_report_says_so_and_predicts_no_gain(tmp_path):
     assert "Device time is unknown" in summary.notes(result)[0]
 
 
+@pytest.mark.long
 def test_running_out_of_memory_is_recorded_with_its_step(tmp_path):
     assert "step 21" in findings(run(tmp_path, "too_large", status=1))["out_of_memory"].evidence
