@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stepscope import _names as names
-from stepscope._run import Code, FunctionTime, Loader, Rank, Run
+from stepscope._run import Code, FunctionTime, Rank, Run
 from stepscope._wording import duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import Blame, blame, loader_functions
-from stepscope.advisor._rules.inputs import blame_input
+from stepscope.advisor._rules.inputs import awaited_loader, blame_input
 from stepscope.advisor._rules.samples import adding_up_to, seconds_of
 from stepscope.advisor._rules.steady import steady_seconds
 
@@ -78,26 +78,21 @@ def compare(run: Run, slow: Rank, peers: list[Rank], phase: str) -> Comparison:
     return Comparison(found, differences[0].worded(verb) if found.culprit else "")
 
 
-def _awaited(rank: Rank) -> Loader:
-    unnamed = rank.phases.get(names.DATA, 0.0) - sum(loader.wait for loader in rank.loaders)
-    return max([*rank.loaders, Loader("", wait=unnamed)], key=lambda loader: loader.wait)
-
-
 def _has_workers(rank: Rank) -> bool:
-    loader = _awaited(rank)
+    loader = awaited_loader(rank)
     return bool(loader.workers) and loader.sampler_share < thresholds.SAMPLER_SHARE
 
 
 def _loads_elsewhere(rank: Rank) -> bool:
     """The training thread's samples then only show it waiting."""
-    own = loader_functions(rank.functions, _awaited(rank).name)
+    own = loader_functions(rank.functions, awaited_loader(rank).name)
     return bool(rank.stages) or any(f.process or f.part == names.PREFETCHED for f in own)
 
 
 def _sampled(rank: Rank, phase: str, in_workers: bool, by_name: bool) -> dict[Code, float]:
     """Seconds a step, which add up to the phase or to the workers' time. Empty if unknown."""
     if in_workers:
-        loader = _awaited(rank)
+        loader = awaited_loader(rank)
         functions = loader_functions(rank.functions, loader.name)
         functions = [f for f in functions if f.process and f.part != names.STARTING]
         if not (seconds := loader.work.seconds):

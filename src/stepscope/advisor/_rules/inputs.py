@@ -93,10 +93,14 @@ def _unseen_wait(rank: Rank) -> Iterator[Finding]:
         )
 
 
+def awaited_loader(rank: Rank) -> Loader:
+    unnamed = rank.phases.get(names.DATA, 0.0) - sum(loader.wait for loader in rank.loaders)
+    return max([*rank.loaders, Loader("", wait=unnamed)], key=lambda loader: loader.wait)
+
+
 def blame_input(rank: Rank) -> tuple[Loader, Blame]:
     """The loader that the loop waits for most, and what is slow in it."""
-    unnamed = rank.phases.get(names.DATA, 0.0) - sum(loader.wait for loader in rank.loaders)
-    loader = max([*rank.loaders, Loader("", wait=unnamed)], key=lambda loader: loader.wait)
+    loader = awaited_loader(rank)
     return loader, blame_loader(rank, loader, names.DATA)
 
 
