@@ -105,6 +105,17 @@ def test_a_device_that_keeps_up_with_the_host_is_starved(machine):
     assert starved == pytest.approx(0.018 * (STEPS - 3), rel=0.03)
 
 
+def test_a_thread_that_is_put_off_while_it_marks_leaves_the_clock_right(machine, monkeypatch):
+    def record_and_lose_the_core(event, stream, record=Event.record):
+        record(event, stream)
+        machine.work_on_host(0.002)
+
+    monkeypatch.setattr(Event, "record", record_and_lose_the_core)
+    marked_at = [machine.host, machine.host + 0.002]
+    marks = [machine.clock.mark(True), machine.clock.mark(True)]
+    assert list(map(machine.clock.reached, marks)) == pytest.approx(marked_at, abs=1e-6)
+
+
 @pytest.mark.parametrize(("kernel", "is_blamed"), [(0.1, False), (1e-5, True)])
 def test_python_in_a_phase_is_not_blamed_while_the_device_is_busy(machine, kernel, is_blamed):
     loop, place = machine.recording.loop, Location("score", "job.py", 1, work="sklearn")

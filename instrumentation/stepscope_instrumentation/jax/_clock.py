@@ -105,7 +105,7 @@ class JaxClock:
         token, self._unmarked = self._unmarked, None
         return token
 
-    def reached(self, mark: Token, marked_at: float) -> float | None:
+    def reached(self, mark: Token) -> float | None:
         if mark.ended_at is None:
             self._settle()
         return mark.ended_at

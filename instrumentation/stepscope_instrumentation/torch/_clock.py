@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -13,6 +13,11 @@ T = TypeVar("T")
 
 # Device time is only ever pulled forward to the host's, so it must not be the faster clock.
 _SECONDS_PER_MILLISECOND = 0.9999e-3
+
+
+class Marks(NamedTuple):
+    not_before: float  # on the host's clock
+    events: list[Any]  # one for each device
 
 
 class EventClock:
@@ -29,30 +34,32 @@ class EventClock:
     def add(self, device: "Timeline") -> None:
         self._devices.append(device)
 
-    def mark(self, on_current_stream: bool) -> list[Any] | None:
+    def mark(self, on_current_stream: bool) -> Marks | None:
+        # First: a time that is later than its event would put all later events late as well.
+        now, devices = self._now(), self._devices
         try:
-            if not self._is_capturing():
-                return [d.selected(d.record, on_current_stream) for d in self._devices] or None
+            if devices and not self._is_capturing():
+                return Marks(now, [d.selected(d.record, on_current_stream) for d in devices])
         except RuntimeError as error:
             self._give_up(error)
         return None
 
-    def reached(self, mark: list[Any], marked_at: float) -> float | None:
+    def reached(self, mark: Marks) -> float | None:
         if threading.get_ident() != self._thread:
             return None
-        pairs, now = list(zip(self._devices, mark, strict=False)), self._now()
+        pairs, now = list(zip(self._devices, mark.events, strict=False)), self._now()
         try:
             is_reached = (d.selected(d.has_reached, event, now) for d, event in pairs)
             if self._is_capturing() or not all(is_reached):
                 return None
-            times = [d.selected(d.time_of, event, marked_at) for d, event in pairs]
+            times = [d.selected(d.time_of, event, mark.not_before) for d, event in pairs]
         except RuntimeError as error:
             self._give_up(error)
-            return marked_at
-        return max(times, default=marked_at)
+            return mark.not_before
+        return max(times, default=mark.not_before)
 
-    def discard(self, mark: list[Any]) -> None:
-        for device, event in zip(self._devices, mark, strict=False):
+    def discard(self, mark: Marks) -> None:
+        for device, event in zip(self._devices, mark.events, strict=False):
             device.take_back(event)
 
     def _is_capturing(self) -> bool:

@@ -149,13 +149,7 @@ class Probe:
     @guarded
     def leave_graph(self) -> None:
         """The rest of the backward pass is a wait for other ranks."""
-        self._log += (
-            self._clock.mark(False) if self._clock else None,
-            perf_counter(),
-            self._step,
-            False,
-            "",
-        )
+        self._log_entry(self._step, False, "")
 
     def stop(self) -> None:
         self._loop.probe = None
@@ -163,7 +157,7 @@ class Probe:
     def is_ready(self) -> bool:
         unread = self._log[len(self._times) * _FIELDS :]
         for mark, logged_at in zip(unread[::_FIELDS], unread[1::_FIELDS], strict=True):
-            at = self._clock.reached(mark, logged_at) if self._clock and mark else logged_at
+            at = self._clock.reached(mark) if self._clock and mark else logged_at
             if at is None:
                 return False
             self._times.append(at)
@@ -195,8 +189,11 @@ class Probe:
 
     def _note(self, owner: Call, operator: str) -> None:
         self._owner = owner
+        self._log_entry(owner, self._backward_depth > 0, operator)
+
+    def _log_entry(self, owner: Call, is_backward: bool, operator: str) -> None:
         mark = self._clock.mark(False) if self._clock else None
-        self._log += (mark, perf_counter(), owner, self._backward_depth > 0, operator)
+        self._log += (mark, perf_counter(), owner, is_backward, operator)
 
     def _owner_of(self, number: int) -> Call:
         index = bisect_right(self._numbers, number)

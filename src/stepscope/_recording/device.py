@@ -28,7 +28,7 @@ class DeviceClock(Protocol):
         Unless it is `on_current_stream`, it goes where the last one did.
         """
 
-    def reached(self, mark: Any, marked_at: float) -> float | None:
+    def reached(self, mark: Any) -> float | None:
         """When the device got there, on the host's clock; None while it has not. Never waits."""
 
     def discard(self, mark: Any) -> None:
@@ -84,7 +84,7 @@ class DeviceBuffer:
         busy: list[float] = []  # starts and ends
         while self._waiting:
             (what, host_time, detail), mark, activity = self._waiting[0]
-            reached = host_time if mark is None else self.clock.reached(mark, host_time)
+            reached = host_time if mark is None else self.clock.reached(mark)
             if reached is None and not impatient and len(self._waiting) < _MAX_WAITING:
                 break
             self._waiting.popleft()
