@@ -134,8 +134,10 @@ def test_a_trainers_numbers_tell_where_it_resumed_only_if_they_count_steps(numbe
     assert recording.metrics()["stepscope.resumed.step"] == resumed
 
 
-def test_tiny_epochs_do_not_flood_it():
+@pytest.mark.parametrize("uptime", [0, 1 << 30])
+def test_tiny_epochs_do_not_flood_it(uptime):
     traced = Traced()
+    traced.clock.now += uptime
     play(traced.loop, traced.clock, events("IDFBUS" * 1000 + "$", iter(lambda: 0.001, None)))
     root = traced.finish()
     assert len(traced.named("epoch")) == run_trace.BURST

@@ -42,7 +42,7 @@ class Loops:
         self.publishers: list[Publisher] = []
         self._inference: Publisher | None = None
         self.coverage, self.inference_coverage = Coverage(), Coverage()
-        self.span_budget = SpanBudget(SCOPE_BURST, settings.SCOPE_SPANS.get())
+        self.span_budget = SpanBudget(SCOPE_BURST, settings.SCOPE_SPANS.get(), self._runtime.clock)
 
     def create(self) -> Loop:
         """For the calling thread."""

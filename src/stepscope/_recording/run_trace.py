@@ -40,7 +40,9 @@ class RunTrace:
         self._runtime, self._start = runtime, start
         self._courses: dict[Publisher, _Course] = defaultdict(_Course)
         self._finished: deque[SpanRecord] = deque()
-        self._budgets: dict[str, SpanBudget] = defaultdict(lambda: SpanBudget(BURST, PER_MINUTE))
+        self._budgets: dict[str, SpanBudget] = defaultdict(
+            lambda: SpanBudget(BURST, PER_MINUTE, runtime.clock)
+        )
         self._last_end = 0.0  # of any child
         self._left_out = 0
         self._is_referred_to = False
@@ -166,7 +168,7 @@ class RunTrace:
 
     def _finish(self, record: SpanRecord) -> None:
         self._last_end = max(self._last_end, record.end)
-        if not self._budgets[record.name].spend(self._runtime.clock()):
+        if not self._budgets[record.name].spend():
             self._left_out += 1
         elif rank_traces(self._runtime.identity):
             self._finished.append(record)

@@ -52,7 +52,7 @@ class OpenScope:
             name, 0.0, 0.0, attributes, None, outer._record if outer else None
         )
         if self._loop is None and (tracers := owner.tracers()):
-            if (outer and outer._unsent) or not owner.loops.span_budget.spend(perf_counter()):
+            if (outer and outer._unsent) or not owner.loops.span_budget.spend():
                 self._unsent = True
             else:
                 self._live = owner.sinks.spans.begin(tracers, name, attributes)

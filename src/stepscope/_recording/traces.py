@@ -53,8 +53,7 @@ def send(runtime: "Runtime", outgoing: list[Outgoing]) -> None:
         if step:
             _send_step(runtime, step, records, ids)
     if strays := [record for records, step, _ in outgoing if not step for record in records]:
-        now = runtime.clock()
-        admitted = [record for record in reversed(strays) if runtime.loops.span_budget.spend(now)]
+        admitted = [record for record in reversed(strays) if runtime.loops.span_budget.spend()]
         if len(admitted) < len(strays):
             runtime.registry.count_dropped("spans", "budget", len(strays) - len(admitted))
         for root in nest(admitted):
