@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -22,3 +23,11 @@ def receiver():
 
     with Receiver() as opened:
         yield opened
+
+
+@pytest.fixture
+def no_collection():
+    """At the recursion limit there is no room to call the callbacks that other tests have left."""
+    gc.disable()
+    yield
+    gc.enable()

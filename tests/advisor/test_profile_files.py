@@ -86,6 +86,7 @@ def advice_keys(proposal):
 
 
 @pytest.mark.parametrize(("name", "content", "line"), DAMAGE, ids=lambda value: repr(value)[:24])
+@pytest.mark.usefixtures("no_collection")
 def test_a_damaged_file_warns_and_costs_only_its_advice(tmp_path, caplog, name, content, line):
     whole = advice_keys(everything(write(tmp_path, troubled())))
     assert advice_keys(everything(write(tmp_path, {name: content}))) == whole - COSTS[name]

@@ -58,6 +58,7 @@ def test_a_file_as_an_editor_saves_it_reads_the_same(metrics_file):
 @pytest.mark.parametrize(
     "line", [b"{torn", b"\xff\xfe\x00", b"[]", b'{"resourceMetrics": [3]}', b"[" * 100_000]
 )
+@pytest.mark.usefixtures("no_collection")
 def test_a_damaged_line_is_named_and_costs_only_itself(metrics_file, line):
     first, rest = metrics_file.read_bytes().split(b"\n", 1)
     metrics_file.write_bytes(b"\n".join([first, line, rest]))
