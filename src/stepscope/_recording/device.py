@@ -10,6 +10,8 @@ from collections import defaultdict, deque
 from typing import Any, Protocol
 
 from stepscope import _names as names
+from stepscope._recording.buffer import Position
+from stepscope._recording.detector import StepDetector
 from stepscope._recording.events import IDLE, Activity, Authority, Kind, Role, Signal, waiting_in
 from stepscope._recording.publisher import WARMUP_STEPS, Publisher
 from stepscope._recording.segment import StackSample
@@ -43,14 +45,14 @@ class DeviceBuffer:
         self._waiting: deque[tuple[tuple[Kind, float, Any], Any, Activity]] = deque()
         self._latest = 0.0
         self._starved: dict[str, float] = defaultdict(float)  # by phase, yet to be published
-        self.logged_at = 0.0
+        self._logged_at = 0.0
         self._open_on_host: list[Activity] = []
-        self.host_activity = IDLE
+        self._host_activity = IDLE
 
     def __len__(self) -> int:
         return 3 * len(self._waiting)  # as a flat buffer's
 
-    def append(self, event: tuple[Kind, float, Any]) -> None:
+    def log(self, event: tuple[Kind, float, Any]) -> None:
         what, at, _ = event
         opened = self._open_on_host
         # Prefetches and collectives may run on side streams, which are not the model's.
@@ -58,13 +60,24 @@ class DeviceBuffer:
             what.phase in names.MODEL_PHASES if type(what) is Activity else what is Signal.END_STEP
         )
         mark = None if what is Signal.END_LOOP else self._mark(is_models)  # any thread may end it
-        self._waiting.append((event, mark, self.host_activity))
-        self.logged_at = at
+        self._waiting.append((event, mark, self._host_activity))
+        self._logged_at = at
         if type(what) is Activity:
             opened.append(what)
         elif what is None:
             del opened[-1:]
-        self.host_activity = _shown(opened)
+        self._host_activity = _shown(opened)
+
+    def backdate(self, activity: Activity, start: float, end: float) -> None:
+        """A mark cannot be put in the past."""
+
+    def last_event_at(self, detector: StepDetector) -> float:
+        return self._logged_at
+
+    def position(self, detector: StepDetector) -> Position:
+        """The host's, since the detector's lags with the device."""
+        activity, since = self._host_activity, max(self._logged_at, detector.last_event_at)
+        return Position(activity, since, activity is not IDLE)
 
     def steps_waiting(self, authority: Authority, optimizers: int) -> int:
         """That the host has ended, but the device has not."""

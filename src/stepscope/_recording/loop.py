@@ -5,16 +5,16 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from stepscope._export.record import SpanRecord
 from stepscope._metrics.own import OwnMetrics
 from stepscope._recording import traces
+from stepscope._recording.buffer import HostBuffer, Position
 from stepscope._recording.detector import StepDetector
 from stepscope._recording.device import DeviceBuffer, DeviceClock
 from stepscope._recording.events import (
     DETECTED,
-    IDLE,
     NO_BATCH,
     ONE_STEP,
     Activity,
@@ -40,12 +40,6 @@ _MAX_BUFFERED = 3 * 4096
 _FIRST_CALLS = 8  # of models, whose places are noted when a loop starts
 # Only the loop's thread may poll a device. Short polls hide behind its queue, and lag little.
 _SECONDS_BETWEEN_POLLS = 0.1
-
-
-class Position(NamedTuple):
-    activity: Activity
-    since: float  # the last event
-    inside: bool  # of any activity
 
 
 class Loop:
@@ -75,9 +69,8 @@ class Loop:
         self.probe: Any = None  # an instrumentor's, during a probed step
         self.steps_until_batch = 0
         self._now = runtime.clock
-        # Kind, time and detail, flat: a tuple kept for each would make the collector run oftener.
-        self._events: list[Any] | DeviceBuffer = []
-        self._append: Callable[[Any], None] = self._events.extend
+        self._events: HostBuffer | DeviceBuffer = HostBuffer()
+        self._append: Callable[[Any], None] = self._events.log
         self._publisher: Publisher | None = None
         self._profiler = StepProfiler(runtime)
         self._prober = Prober(runtime)
@@ -205,10 +198,8 @@ class Loop:
     def backdate(self, activity: Activity, seconds: float) -> None:
         """The last `seconds`, or all since the last event if that is less, were `activity`."""
         with self.runtime.lock:
-            events, now = self._events, self._now()
-            if isinstance(events, list):
-                start = max(now - seconds, self._last_event_at())
-                events += (activity, start, None, None, now, None)
+            now = self._now()
+            self._events.backdate(activity, max(now - seconds, self._last_event_at()), now)
 
     def leave_abandoned(self) -> None:
         """Leave an activity whose end was never told, and give it no more time than is known."""
@@ -289,7 +280,7 @@ class Loop:
         """Time later events by an asynchronous device. Call it on the loop's own thread."""
         self.aggregate(impatient=True)
         self._events = DeviceBuffer(clock)
-        self._append = self._events.append
+        self._append = self._events.log
 
     @property
     def publisher(self) -> Publisher:
@@ -312,14 +303,12 @@ class Loop:
 
     @property
     def clock(self) -> DeviceClock | None:
-        return self._events.clock if isinstance(self._events, DeviceBuffer) else None
+        return self._events.clock
 
     @property
     def steps_on_device(self) -> int:
         """That the host has ended, and a device has not. Ask after `aggregate`."""
-        if isinstance(events := self._events, DeviceBuffer):
-            return events.steps_waiting(self.detector.authority, self._optimizers)
-        return 0
+        return self._events.steps_waiting(self.detector.authority, self._optimizers)
 
     @property
     def unread_events(self) -> int:
@@ -327,14 +316,8 @@ class Loop:
         return len(self._events) // 3
 
     def position(self) -> Position:
-        """Call it after `aggregate`. A device's events lag, so then this asks about the host."""
-        events, detector = self._events, self.detector
-        if isinstance(events, list):
-            return Position(detector.activity, detector.last_event_at, detector.inside_activity)
-        activity = events.host_activity
-        return Position(
-            activity, max(events.logged_at, detector.last_event_at), activity is not IDLE
-        )
+        """Where the host is. Call it after `aggregate`."""
+        return self._events.position(self.detector)
 
     def coming_step(self) -> tuple[int, int, int]:
         """Its ordinal and number, and how many end at once. Call it after `aggregate`."""
@@ -390,24 +373,16 @@ class Loop:
             return True
 
     def _last_event_at(self) -> float:
-        events = self._events
-        if isinstance(events, DeviceBuffer):
-            return events.logged_at
-        return events[-2] if events else self.detector.last_event_at
+        return self._events.last_event_at(self.detector)
 
     def _take_events(self, impatient: bool) -> list[Any]:
-        events = self._events
-        if isinstance(events, DeviceBuffer):
-            self.runtime.loops.share_pauses()
-            return events.take_finished(impatient, self.detector.stack_samples)
-        taken = events[:]
-        del events[: len(taken)]  # the loop's thread may have appended more meanwhile
-        self.runtime.loops.share_pauses()
+        self.runtime.loops.share_pauses()  # which a busy device excuses
+        taken = self._events.take_finished(impatient, self.detector.stack_samples)
+        self.runtime.loops.share_pauses()  # of the events that were logged meanwhile
         return taken
 
     def _publish(self, steps: Steps) -> list[traces.Outgoing]:
-        if isinstance(self._events, DeviceBuffer):
-            self._events.publish(self.publisher)
+        self._events.publish(self.publisher)
         if run_trace := self.runtime.run_trace:
             run_trace.note(self.publisher, steps)
         traced = self.publisher.publish(steps)
