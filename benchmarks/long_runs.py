@@ -52,7 +52,7 @@ def simulate(seconds):
             own.counter(names.HOST_CPU, "idle").increase_by(1.234567)
             own.gauge(names.PROCESS_MEMORY, "main").set(10**9 + steps % 4096)
             runtime.live.observe(last=False)
-            runtime.sinks.flush(foreign=False)
+            runtime.output.sinks.flush(foreign=False)
             if warm is None and now > seconds / 10:
                 warm = psutil.Process().memory_info().rss
     runtime.stop()

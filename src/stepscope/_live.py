@@ -37,7 +37,7 @@ class LiveRun:
 
     def observe(self, last: bool) -> None:
         self._update()
-        if (last or time.monotonic() >= self._advice_due) and self._runtime.is_exporting():
+        if (last or time.monotonic() >= self._advice_due) and self._runtime.output.is_exporting():
             worked = time.thread_time()
             self._publish_findings()
             pause = (time.thread_time() - worked) / _SHARE_OF_A_CORE  # many loops take longer

@@ -123,7 +123,7 @@ class Capture:
         return replaced
 
     def _collect(self) -> None:
-        if runtime().sinks.explicit[1] is not self.meter_provider:
+        if runtime().output.sinks.explicit[1] is not self.meter_provider:
             self._listen()  # the test has called `uninstrument()`
         data = self._reader.get_metrics_data()
         self._metrics = {
@@ -140,7 +140,7 @@ _open: list[Capture] = []
 @contextlib.contextmanager
 def capture() -> Iterator[Capture]:
     """Send everything that stepscope records in this block to memory, from a fresh start."""
-    had_destination = bool(runtime().tracers()) or runtime().is_exporting()
+    had_destination = bool(runtime().output.tracers()) or runtime().output.is_exporting()
     _end_loops()
     captured = Capture()
     traced_run, runtime().traces_run = runtime().traces_run, False
@@ -157,7 +157,7 @@ def capture() -> Iterator[Capture]:
                 runtime().withdraw()
             runtime().use_providers(*replaced)
             runtime().traces_run = traced_run
-            runtime().sinks.release(captured.tracer_provider, captured.meter_provider)
+            runtime().output.sinks.release(captured.tracer_provider, captured.meter_provider)
 
 
 def _end_loops() -> None:

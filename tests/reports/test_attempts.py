@@ -161,7 +161,7 @@ def test_a_killed_job_that_is_started_again(tmp_path):
     train(7)
     stepscope.report()
     from stepscope._runtime.current import runtime
-    runtime().sinks.flush(False)
+    runtime().output.sinks.flush(False)
     os.kill(os.getpid(), signal.SIGKILL)
     """
     record(tmp_path, saving, -signal.SIGKILL)
@@ -221,7 +221,7 @@ def test_the_verdict_of_stepscope_run_knows_any_exit_status(tmp_path):
 def test_a_job_that_trains_on_was_not_stopped_by_its_signal(seconds, state):
     recording = Recording()
     play(recording.loop, recording.clock, events("DFBU"))
-    recording.runtime.flush_in_peril("SIGTERM")
+    recording.runtime.output.flush_in_peril("SIGTERM")
     play(recording.loop, recording.clock, events("DFBU" * 10, itertools.repeat(seconds / 40)))
     assert recording.runtime.metrics.text(names.STATE).value() == state
 

@@ -259,7 +259,7 @@ def test_the_first_step_is_traced_however_long_the_destinations_take_to_open(tmp
     [("", []), ("delta", ["job.lines", "sizes"]), ("LowMemory", ["sizes"])],
 )
 def test_otlp_has_the_preferred_temporality(tmp_path, receiver, protocol, preference, deltas):
-    ending = "train(); stepscope._runtime.current.runtime().sinks.flush(False); train()"
+    ending = "train(); stepscope._runtime.current.runtime().output.sinks.flush(False); train()"
     variables = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": preference}
     run_marked(tmp_path, ending, **variables, **receiver.variables(protocol))
 

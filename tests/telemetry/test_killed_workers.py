@@ -45,7 +45,7 @@ class Worker:
             return woken.is_set()
 
         for _ in range(count):
-            getattr(self.runtime.sinks, pipeline).worker.take_turn(wait)
+            getattr(self.runtime.output.sinks, pipeline).worker.take_turn(wait)
             yield
 
     def most_lost(self, pipeline, count_steps):

@@ -36,8 +36,8 @@ class Process:
         self.runtime.registry.declare(ROWS).add((), 1)
         self.sizes.get_cell("first").add(1)
         for _ in range(spans):
-            self.runtime.send(SpanRecord("work", 1.0, 2.0, labels))
-        self.runtime.sinks.flush(foreign=False)
+            self.runtime.output.send(SpanRecord("work", 1.0, 2.0, labels))
+        self.runtime.output.sinks.flush(foreign=False)
 
     def dropped(self):
         series = self.runtime.registry.declare(names.DROPPED).series
@@ -59,7 +59,7 @@ def start(monkeypatch, tmp_path, receiver):
 
     yield start
     for process in started:
-        process.runtime.sinks.close(idle=True)
+        process.runtime.output.sinks.close(idle=True)
 
 
 def all_variables():
@@ -125,7 +125,7 @@ def test_good_values_are_honoured_in_any_letter_case(start, receiver, caplog, pr
 @pytest.mark.parametrize(("wanted", "kept"), [("ALWAYS_ON", 2), ("", 1), ("Always_Off", 0)])
 def test_the_exemplar_filter_is_honoured_without_the_jobs_random(start, receiver, wanted, kept):
     process, before = start(OTEL_METRICS_EXEMPLAR_FILTER=wanted), random.getstate()
-    traced = process.runtime.send(SpanRecord("work", 1.0, 2.0, {}))
+    traced = process.runtime.output.send(SpanRecord("work", 1.0, 2.0, {}))
     process.runtime.metrics.sampler(names.STEP_DURATION).add_traced([0.1], traced)
     process.export()
     assert (
@@ -197,8 +197,8 @@ def test_a_killed_subprocess_is_replaced_and_links_pass_through_it(start, receiv
     (subprocess,) = ours
     subprocess.kill()
     link = trace.Link(trace.SpanContext(7, 9, is_remote=True), {"why": "restart"})
-    for tracer in process.runtime.tracers():
-        process.runtime.sinks.spans.ids.choose()
+    for tracer in process.runtime.output.tracers():
+        process.runtime.output.sinks.spans.ids.choose()
         tracer.start_span("linked", links=[link]).end()
     process.export(spans=0)
     assert receiver.total("rows") == 1

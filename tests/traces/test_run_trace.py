@@ -14,7 +14,7 @@ PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 class Traced(Recording):
     def __init__(self):
         super().__init__()
-        self.runtime.traces_run, self.runtime.born_at = True, self.clock.now
+        self.runtime.traces_run, self.runtime.birth.time = True, self.clock.now
         self.clock.now += 7
 
     def play(self, text):

@@ -100,7 +100,7 @@ def _export(events: list[ProfileEvent]) -> None:
     runtime.start()
     for root in traces.nest(operators.publish(runtime, _timeline(events))):
         root.attributes = dict(runtime.identity.attributes())
-        runtime.send(root)
+        runtime.output.send(root)
     runtime.stop()
 
 

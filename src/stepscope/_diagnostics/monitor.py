@@ -94,7 +94,7 @@ class Monitor:
             active, self._progressed = self._progressed.union(self._training()), set()
             self._resources.record_use(active)
             with runtime.lock:
-                runtime.outside.record(runtime.born_at, is_ending)
+                runtime.outside.record(runtime.birth.time, is_ending)
             if active:
                 self._resources.record_levels()
             for listener in (*runtime.listeners.reading, runtime.live.observe):
@@ -121,7 +121,7 @@ class Monitor:
             runtime.loops.loaders.are_waited_for = any(
                 losses.waits_for_data for losses in self._losses.values()
             )
-        runtime.keep_up()
+        runtime.output.keep_up()
         if self._readings.due():
             self.take_readings(last=False)
 

@@ -175,7 +175,7 @@ class StallDetector:
         self._send(SpanRecord(names.STALL_SPAN, since, now, with_stacks, "stall"))
         metrics.gauge(names.STALL_STEP).set(step)
         stall.count(now)
-        runtime.flush_soon()
+        runtime.output.flush_soon()
         return stall
 
     def _end(self, stall: _Stall, at: float) -> None:
@@ -184,8 +184,8 @@ class StallDetector:
             stall.metrics.gauge(names.STALL_AGE).set(0)
         self._stall = None
         self._send(SpanRecord(names.RECOVERED_SPAN, stall.since, at, stall.attributes))
-        self._runtime.flush_soon()
+        self._runtime.output.flush_soon()
         warn(f"the stall ended after {at - stall.since:.0f} s")
 
     def _send(self, record: SpanRecord) -> None:
-        (self._runtime.run_trace or self._runtime).send(record)
+        (self._runtime.run_trace or self._runtime.output).send(record)

@@ -57,7 +57,7 @@ class MeterBinding:
     ) -> bool:
         if stream not in self._histograms:
             return False
-        if not self._runtime.sinks.detail.has_histogram(stream):
+        if not self._runtime.output.sinks.detail.has_histogram(stream):
             return True
         record = self._histograms[stream].record
         attributes = {**dict(labels), **self._runtime.identity.attributes()}
@@ -79,7 +79,7 @@ class MeterBinding:
         if not self._in_use(self):
             return observed
         run_and_rank = self._runtime.identity.attributes()
-        for point in self._runtime.sinks.detail.collect():
+        for point in self._runtime.output.sinks.detail.collect():
             if point.stream.definition.kind != "histogram":
                 labels, value = as_number(point)
                 observation = Observation(value, {**labels, **run_and_rank}, _NO_SPAN)

@@ -130,7 +130,7 @@ class MetricPipeline:
 
     def _export_directly(self, is_whole: bool = True) -> None:
         self._steps = self._runtime.loops.steps
-        points = self._runtime.sinks.detail.collect()
+        points = self._runtime.output.sinks.detail.collect()
         exemplars: dict[tuple[Stream, Labels], dict[int, Exemplar]] = {}
         if is_whole:
             with self._runtime.lock:
@@ -178,7 +178,9 @@ class SpanPipeline:
         sizes = settings.SPAN_QUEUE.get(), settings.SPAN_BATCH.get()
         self._queue = SpanQueue(runtime.registry, "export", lambda: self.worker.wake(), *sizes)
         self.sampler = configured_sampler()
-        self.tracer = private_tracer(self.sampler, resource, self._queue, runtime.sinks.spans.ids)
+        self.tracer = private_tracer(
+            self.sampler, resource, self._queue, runtime.output.sinks.spans.ids
+        )
         interval = settings.SPAN_INTERVAL_MS.get() / 1000
         self._may_hurry = not _is_set(settings.SPAN_INTERVAL_MS)
         self.worker = runtime.scheduler.every(lambda: interval, self._export, "traces")

@@ -42,7 +42,9 @@ class Store:
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
         self._has_tail = self._is_behind = False
         self._steps = 0  # that the files hold at least
-        self.tracer = private_tracer(ALWAYS_ON, resource, self._queue, runtime.sinks.spans.ids)
+        self.tracer = private_tracer(
+            ALWAYS_ON, resource, self._queue, runtime.output.sinks.spans.ids
+        )
         self.worker = runtime.scheduler.every(Schedule(runtime.clock).interval, self.write, "store")
 
     def expect_kill(self) -> None:

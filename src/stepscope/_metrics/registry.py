@@ -59,7 +59,7 @@ class Stream:
             labels = self._admit(labels)
             before, owner = self.series.get(labels), self.registry.owner
             self.series[labels] = before.plus(summary) if before else summary
-            if not (owner and owner.deliver(self, labels, samples, exemplar)):
+            if not (owner and owner.output.deliver(self, labels, samples, exemplar)):
                 room = MAX_BACKLOG - len(self.backlog)
                 self.backlog += [(labels, sample) for sample in samples[:room]]
 
@@ -130,7 +130,7 @@ class Registry:
                 "taken by one with another spelling, kind or buckets",
             )
         if self.owner:
-            self.owner.bind(stream)
+            self.owner.output.bind(stream)
         return stream
 
     def streams(self) -> list[Stream]:

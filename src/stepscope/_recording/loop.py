@@ -357,7 +357,7 @@ class Loop:
             outgoing = self._profiler.pass_on(self._prober.pass_on(outgoing))
         for record in for_no_step:
             runtime.start()
-            runtime.send(record)
+            runtime.output.send(record)
         traces.send(runtime, outgoing)
         if runtime.run_trace:
             runtime.run_trace.send_finished()
@@ -411,8 +411,8 @@ class Loop:
         self._locate()
         self.aggregate()
         self._profiler.before_step(self)
-        runtime.keep_up()
-        runtime.notice_survival()
+        runtime.output.keep_up()
+        runtime.output.notice_survival()
         self._prober.after_update(self, ends_step := self._ends_step(told_by))
         policy = self.publisher.policy
         steps = 1 if self._prober.is_busy else policy.steps_per_batch()

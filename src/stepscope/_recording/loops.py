@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -62,6 +63,11 @@ class Loops:
         with self._runtime.lock:
             return list(self.monitored)
 
+    def train_off_main_thread(self) -> bool:
+        """As a cluster's worker does, which is killed as soon as its task returns."""
+        main = threading.main_thread()
+        return any(loop.thread is not main and loop.detector.has_steps for loop in self.all())
+
     def next_publisher(self) -> Publisher:
         """Call it under the lock. Past the limit, all loops share one."""
         number, metrics = len(self.publishers) + 1, self._runtime.metrics
@@ -94,7 +100,7 @@ class Loops:
         """If the job were killed before the next export, its saved steps would look lost."""
         if (now := self._runtime.clock()) > self._checkpoint_told_at + _SECONDS_BETWEEN_FLUSHES:
             self._checkpoint_told_at = now
-            self._runtime.flush_soon()
+            self._runtime.output.flush_soon()
 
     @property
     def steps(self) -> int:

@@ -34,7 +34,7 @@ class _ComingStep:
     @functools.cached_property
     def context(self) -> "SpanContext | None":
         """None if the step will not be exported."""
-        sinks, attributes = self._runtime.sinks, self._runtime.identity.attributes()
+        sinks, attributes = self._runtime.output.sinks, self._runtime.identity.attributes()
         attributes[names.STEP] = self._number
         context = sinks.spans.foresee(sinks.export_sampler(), names.STEP_SPAN, attributes, self.ids)
         return context if context.trace_flags.sampled else None
@@ -62,7 +62,7 @@ class Nesting:
         """The loop starts, or a pass over a loader does."""
         if self._is_wanted():
             self.step = step = self.step or self._foresee(*self._loop.coming_step())
-            span = self._runtime.sinks.spans.own_context()
+            span = self._runtime.output.sinks.spans.own_context()
             is_within_step = step and step.is_given_out and span.trace_id == step.ids.trace_id
             if step and (not span.is_valid or (is_outside_step and not is_within_step)):
                 self._stand_in()
@@ -70,7 +70,7 @@ class Nesting:
     @guarded
     def restore(self) -> None:
         """A token of the job's may have taken the stand-in away."""
-        spans = self._runtime.sinks.spans
+        spans = self._runtime.output.sinks.spans
         if not (spans.has_stand_in() or spans.own_context().is_valid):
             self._stand_in()
 
@@ -83,7 +83,7 @@ class Nesting:
         ordinal, number, count = self._loop.coming_step()
         ahead = self._steps_ahead(ordinal, number, count)
         if ends_step and (self.step or ahead <= count):
-            spans = self._runtime.sinks.spans
+            spans = self._runtime.output.sinks.spans
             self.step, span = self._foresee(ordinal, number, count), spans.own_context()
             # A span that lasts for less than a step keeps its own children.
             is_around_steps = span is self._seen[0] and ordinal != self._seen[1]
@@ -97,7 +97,7 @@ class Nesting:
     def end(self) -> None:
         self.step = None
         if self._loop.thread is threading.current_thread():
-            self._runtime.leave_context()
+            self._runtime.output.leave_context()
 
     def keep_promises(self, outgoing: list[traces.Outgoing]) -> list[SpanRecord]:
         """Call it under the lock. Returns spans to stand for the steps that never came."""
@@ -121,7 +121,9 @@ class Nesting:
 
     def _is_wanted(self) -> bool:
         """A step that only the run store gets can be no parent of spans that go elsewhere."""
-        return self._runtime.may_record() and self._runtime.sinks.export_sampler() is not None
+        return (
+            self._runtime.may_record() and self._runtime.output.sinks.export_sampler() is not None
+        )
 
     def _steps_ahead(self, ordinal: int, number: int, count: int) -> int:
         publisher = self._loop.publisher
@@ -136,7 +138,7 @@ class Nesting:
         return _ComingStep(self._loop, ordinal, number + count - 1)
 
     def _stand_in(self) -> None:
-        self._runtime.sinks.spans.stand_in(functools.partial(self._find, self.step))
+        self._runtime.output.sinks.spans.stand_in(functools.partial(self._find, self.step))
 
     def _find(self, made_for: _ComingStep | None) -> "SpanContext | None":
         """Another thread works for the step in which it was handed the context, and no other."""

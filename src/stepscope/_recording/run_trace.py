@@ -82,14 +82,14 @@ class RunTrace:
 
     def link_to(self, step: Traced, sent: "Context") -> None:
         """Its epoch leads to a traced step."""
-        ids = self._runtime.sinks.spans.exported_ids(sent)
+        ids = self._runtime.output.sinks.spans.exported_ids(sent)
         with self._runtime.lock:
             for epoch in (*self._finished, *(course.epoch for course in self._courses.values())):
                 if ids and epoch and _holds(epoch, step) and len(epoch.links) < MAX_LINKS:
                     epoch.links = [*epoch.links, ids]
 
     def send_finished(self) -> None:
-        while self._finished and self._runtime.tracers():
+        while self._finished and self._runtime.output.tracers():
             with self._runtime.lock:
                 record = self._finished.popleft() if self._finished else None
             if record:
@@ -98,7 +98,7 @@ class RunTrace:
     def send(self, child: SpanRecord) -> None:
         self._is_referred_to = True
         child.attributes = {**self._runtime.identity.attributes(), **(child.attributes or {})}
-        self._runtime.send(child, self._context)
+        self._runtime.output.send(child, self._context)
 
     @guarded
     def end(self, state: str) -> None:
@@ -115,21 +115,21 @@ class RunTrace:
         if self._left_out:
             attributes[names.LEFT_OUT] = self._left_out
         root = SpanRecord(names.RUN_SPAN, self._start, now, attributes, error, ids=self._ids)
-        self._runtime.send(root, self._orchestrator)
+        self._runtime.output.send(root, self._orchestrator)
 
     @functools.cached_property
     def _orchestrator(self) -> "SpanContext | None":
-        return self._runtime.sinks.spans.inherited(os.environ)
+        return self._runtime.output.sinks.spans.inherited(os.environ)
 
     @functools.cached_property
     def _ids(self) -> Ids:
         parent, runtime = self._orchestrator, self._runtime
         trace_id = parent.trace_id if parent else shared_trace_id(runtime.identity, 0)
-        return runtime.sinks.spans.new_ids(trace_id)
+        return runtime.output.sinks.spans.new_ids(trace_id)
 
     @functools.cached_property
     def _context(self) -> "SpanContext":
-        sinks, attributes = self._runtime.sinks, self._runtime.identity.attributes()
+        sinks, attributes = self._runtime.output.sinks, self._runtime.identity.attributes()
         return sinks.spans.foresee(
             sinks.export_sampler(), names.RUN_SPAN, attributes, self._ids, self._orchestrator
         )

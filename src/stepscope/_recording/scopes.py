@@ -51,11 +51,11 @@ class OpenScope:
         self._record = SpanRecord(
             name, 0.0, 0.0, attributes, None, outer._record if outer else None
         )
-        if self._loop is None and (tracers := owner.tracers()):
+        if self._loop is None and (tracers := owner.output.tracers()):
             if (outer and outer._unsent) or not owner.loops.span_budget.spend():
                 self._unsent = True
             else:
-                self._live = owner.sinks.spans.begin(tracers, name, attributes)
+                self._live = owner.output.sinks.spans.begin(tracers, name, attributes)
         self._to_leave = self._live
         _innermost.set(self)
         self._record.start = perf_counter()

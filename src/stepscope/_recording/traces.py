@@ -57,7 +57,7 @@ def send(runtime: "Runtime", outgoing: list[Outgoing]) -> None:
         if len(admitted) < len(strays):
             runtime.registry.count_dropped("spans", "budget", len(strays) - len(admitted))
         for root in nest(admitted):
-            runtime.send(root)
+            runtime.output.send(root)
 
 
 def _send_step(
@@ -71,11 +71,11 @@ def _send_step(
         attributes[names.STEP_COUNT] = step.repeats
     context = None
     try:
-        if runtime.tracers():
+        if runtime.output.tracers():
             root = build(step.segment, attributes, records)
             root.ids = ids or step_ids(runtime, step.metrics, step.number)
             root.links = runtime.run_trace.links() if runtime.run_trace else ()
-            context = runtime.send(root)
+            context = runtime.output.send(root)
             if runtime.run_trace and context:
                 runtime.run_trace.link_to(step, context)
     finally:
@@ -85,7 +85,7 @@ def _send_step(
 
 def step_ids(runtime: "Runtime", metrics: OwnMetrics, number: int) -> Ids:
     loop = str(dict(metrics.labels).get(names.LOOP, ""))
-    return runtime.sinks.spans.new_ids(shared_trace_id(runtime.identity, number, loop))
+    return runtime.output.sinks.spans.new_ids(shared_trace_id(runtime.identity, number, loop))
 
 
 def build(step: Segment, attributes: dict[str, Any], kept: list[SpanRecord]) -> SpanRecord:

@@ -121,7 +121,7 @@ class ProcessHooks:
         if is_fatal:
             self._runtime.stop(_SIGTERM, True)
         else:
-            self._runtime.flush_in_peril(_SIGTERM)
+            self._runtime.output.flush_in_peril(_SIGTERM)
 
     def _stopping_first(self, original: Function) -> Function:
         pid, is_exit = os.getpid(), original.__name__ == "_exit"
