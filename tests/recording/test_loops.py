@@ -30,7 +30,7 @@ def train(recording, steps, loop=None, optimizer=None):
     for _ in range(steps):
         play(loop, recording.clock, events("DFB"))
         if optimizer and id(optimizer) not in loop.trials.optimizers:
-            loop.trials.note_update(loop, optimizer)
+            loop.trials.note_update(optimizer)
         play(loop, recording.clock, events("U"))
 
 

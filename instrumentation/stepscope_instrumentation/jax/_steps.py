@@ -71,7 +71,7 @@ class StepFinder:
         """Call it while the call's activity is still open."""
         if called.takes_gradient:
             if self.loop.inference:
-                self.loop.end_inference()
+                self.loop.inference.end()
             if called is not expected:
                 self.loop.enter(_TRAINING, _MODEL)
                 self.loop.leave()
@@ -111,7 +111,8 @@ class StepFinder:
             leave_note(_NOTE, _NO_STEP)
 
     def count_eager_gradient(self) -> None:
-        self.loop.end_inference()
+        if self.loop.inference:
+            self.loop.inference.end()
         self.count_gradient()
         self._eager_gradients += 1
         if self._eager_gradients == _GRADIENTS_WITHOUT_STEP:

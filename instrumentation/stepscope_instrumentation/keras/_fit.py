@@ -36,7 +36,7 @@ class Fit:
         """Each model has a loop, which goes on when the model is fitted again."""
         if not self.loop.trials.knows(self.model):
             self.loop.start_anew()
-        self.loop.trials.note_update(self.loop, self.model)
+        self.loop.trials.note_update(self.model)
 
     @guarded
     def begin_training(self) -> None:

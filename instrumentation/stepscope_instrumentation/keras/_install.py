@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import CHECKPOINT, EVALUATION, Patches, guarded, timed
-from stepscope.instrumentation._internal import Function, Loop, local, runtime
+from stepscope.instrumentation._internal import Function, Loop, declare_inference, local, runtime
 from stepscope_instrumentation.keras import _calls, _sources
 from stepscope_instrumentation.keras._batches import Batches, Tally
 from stepscope_instrumentation.keras._fit import Fit
@@ -99,7 +99,7 @@ def _predict(original: Function) -> Function:
     aside = _aside(original)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _thread.fit or not (inference := local.loop.declare_inference()):
+        if _thread.fit or not (inference := declare_inference(local.loop)):
             return aside(*args, **kwargs)
         try:
             inference.is_in_call = True

@@ -43,7 +43,7 @@ def set_up(optimizer: Any) -> None:
     """Whether it trains another model is known only once it has been given its variables."""
     remember(optimizer)
     loop = local.loop
-    if loop.trials.has_updated and loop.is_between_steps() and not loop.trials.is_inner_loop():
+    if loop.trials.has_updated and loop.trials.may_begin_another():
         alive[id(optimizer)].follows_training = loop.thread.ident
         loop.end()
     loop.setting_up()
@@ -52,7 +52,7 @@ def set_up(optimizer: Any) -> None:
 def expect_steps(loop: Loop, is_outside_step: bool = False) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
     if loop.inference:
-        loop.end_inference()
+        loop.inference.end()
     if alive and not loop.is_running and loop.thread is threading.main_thread():
         loop.start(is_outside_step)
 
@@ -88,4 +88,4 @@ def _note_update(loop: Loop, known: _Optimizer) -> None:
                 other.follows_training = None
     for variable in variables:
         _trained_variables.set(variable, True)
-    loop.trials.note_update(loop, optimizer, is_new_loop=is_new and bool(variables))
+    loop.trials.note_update(optimizer, is_new_loop=is_new and bool(variables))

@@ -87,6 +87,6 @@ def _note_updates(loop: Loop, before: Versions) -> None:
         if versions != before.get(key, versions):
             loop.ended_updates += 1
             if key not in loop.trials.optimizers:
-                loop.trials.note_update(loop, _optimizers.alive[key]())
+                loop.trials.note_update(_optimizers.alive[key]())
             loop.enter(UPDATE, key)
             loop.leave_update(len(_optimizers.alive) == 1)

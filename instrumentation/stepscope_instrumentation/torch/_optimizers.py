@@ -144,7 +144,7 @@ def _check(loop: Loop, optimizer: Any) -> None:
     if id(optimizer) not in alive:
         _remember(optimizer)
     if id(optimizer) not in loop.trials.optimizers:
-        loop.trials.note_update(loop, optimizer)
+        loop.trials.note_update(optimizer)
 
 
 def _end_failed_updates(loop: Loop, frame: FrameType | None) -> None:

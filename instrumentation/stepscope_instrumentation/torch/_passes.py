@@ -125,7 +125,7 @@ def _backward(original: Function) -> Function:
             return original(outputs, *args, **kwargs)
         loop = local.loop
         if loop.inference:
-            loop.end_inference()
+            loop.inference.end()
         if loop.has_ended:
             loop.look_back()
         weights = None

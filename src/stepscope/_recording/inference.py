@@ -1,8 +1,11 @@
 """Makes steps of the batches that a model is given while nothing trains."""
 
 import sys
+import threading
 import weakref
 from typing import TYPE_CHECKING
+
+from stepscope._runtime.guard import guarded
 
 if TYPE_CHECKING:
     from stepscope._recording.loop import Loop
@@ -20,7 +23,7 @@ class Inference:
         self.is_in_call = False  # of that framework, which may set things up as if to train
         self.batches = 0
         self.reads_loader = False
-        self.displaced: Publisher | None = None  # which was ready for training
+        self._displaced: Publisher | None = None  # which was ready for training
         self._loop: Loop = weakref.proxy(loop)
         self._models: set[int] = set()  # called in this batch
 
@@ -38,14 +41,25 @@ class Inference:
         self._models.clear()
         self.reads_loader = has_batch
 
+    @guarded
+    def end(self) -> None:
+        """If the thread goes on to train, its batches so far were part of its start."""
+        if not self.is_in_call:
+            if self.batches:
+                self._loop.start_over(self._displaced)
+            self._loop.inference = self._loop.has_ended = None
+
     def _has_ended(self, next_model: int | None) -> bool:
+        """It is called under the lock."""
         comes_round = next_model in self._models and not self.reads_loader
         if not (self._models and (next_model is None or comes_round)) or self._serves_a_parent():
             return False
         self._models.clear()
         self.batches += 1
         if self.batches == 1:
-            self.displaced = self._loop.begin_inference(LEAST_BATCHES)
+            loop = self._loop
+            self._displaced = loop.swap_publisher(loop.runtime.loops.inference_publisher())
+            loop.steps_until_batch = LEAST_BATCHES
         return True
 
     def _serves_a_parent(self) -> bool:
@@ -53,3 +67,16 @@ class Inference:
         runtime, processes = self._loop.runtime, sys.modules.get("multiprocessing.process")
         is_child = bool(processes and processes.parent_process())
         return is_child and (not runtime.may_record() or runtime.identity.rank_and_size()[1] == 1)
+
+
+@guarded
+def declare_inference(loop: "Loop") -> Inference | None:
+    """For a framework's call that only runs a model. None if its batches are no steps."""
+    if (earlier := loop.inference) and (earlier.is_declared or earlier.batches):
+        return earlier if earlier.is_declared and not earlier.is_in_call else None
+    is_training = loop.detector.has_trained or loop.detector.has_steps or loop.in_marked_step
+    if is_training or loop.thread is not threading.main_thread():
+        return None
+    loop.inference = Inference(loop, is_declared=True)
+    loop.signal_set_up()
+    return loop.inference

@@ -49,7 +49,7 @@ class Loop:
         self.runtime = runtime
         self.thread = threading.current_thread()
         self.detector = StepDetector()
-        self.trials = Trials()
+        self.trials = Trials(self)
         self.call_stack: Stack = []  # where the thread stood when a step last ended
         self.model_calls: frozenset[Chain] = frozenset()  # where a model was given a batch
         self.calls_to_note = 0
@@ -89,7 +89,7 @@ class Loop:
     def leave_update(self, only_optimizer: bool) -> None:
         """Leave an `UPDATE`, which may have ended a step."""
         if self.inference:
-            self.end_inference()
+            self.inference.end()
         self._append((None, self._now(), only_optimizer))
         self.steps_until_batch -= 1
         if self.steps_until_batch <= 0:
@@ -116,7 +116,7 @@ class Loop:
     def begin_step(self, authority: Authority = Authority.FRAMEWORK) -> None:
         """Optional for frameworks: it keeps forward passes in a step from reading as evaluation."""
         if self.inference:
-            self.end_inference()
+            self.inference.end()
         if not self.is_running:
             self.start()
         elif self._nesting.step:
@@ -125,7 +125,7 @@ class Loop:
 
     def end_step(self, mark: Mark = ONE_STEP) -> None:
         if self.inference:
-            self.end_inference()
+            self.inference.end()
         self._append((Signal.END_STEP, self._now(), mark))
         self.steps_until_batch -= mark.count
         if self.steps_until_batch <= 0:
@@ -143,49 +143,6 @@ class Loop:
             self.steps_until_batch -= 1
             if self.steps_until_batch <= 0:
                 self._end_batch()
-
-    @guarded
-    def declare_inference(self) -> Inference | None:
-        """For a framework's call that only runs a model. None if its batches are no steps."""
-        if (earlier := self.inference) and (earlier.is_declared or earlier.batches):
-            return earlier if earlier.is_declared and not earlier.is_in_call else None
-        is_training = self.detector.has_trained or self.detector.has_steps or self.in_marked_step
-        if is_training or self.thread is not threading.main_thread():
-            return None
-        self.inference = Inference(self, is_declared=True)
-        self._append((Signal.SET_UP, self._now(), None))
-        return self.inference
-
-    def begin_inference(self, steps_until_start: int) -> Publisher | None:
-        """Call it under the lock. Returns the publisher that it leaves."""
-        left, self._publisher = self._publisher, self.runtime.loops.inference_publisher()
-        self.steps_until_batch = steps_until_start
-        return left
-
-    @guarded
-    def end_inference(self) -> None:
-        """If the thread goes on to train, its batches so far were part of its start."""
-        if (inference := self.inference) and not inference.is_in_call:
-            if inference.batches:
-                self.start_over(inference.displaced)
-            self.inference = self.has_ended = None
-
-    def start_over(self, publisher: Publisher | None = None) -> None:
-        """What follows is another loop, whatever it trains."""
-        if self.is_running:
-            self.end()
-        with self.runtime.lock:
-            self._take_events(impatient=True)
-            self.detector, self.trials, self._publisher = StepDetector(), Trials(), publisher
-        self.model_calls, self.has_ended = frozenset(), None
-        self.steps_until_batch, self.updates_by_hand = 0, False
-
-    def begin_part(self) -> None:
-        """What follows is judged as if the thread had done nothing before."""
-        self.start_over()
-        self.inference = Inference(self)
-        with self.runtime.lock:
-            self.runtime.loops.begin_part()
 
     @guarded
     def note_model_call(self) -> None:
@@ -206,13 +163,17 @@ class Loop:
         with self.runtime.lock:
             self._append((None, self._last_event_at(), None))
 
+    def signal_set_up(self) -> None:
+        self._append((Signal.SET_UP, self._now(), None))
+
     def setting_up(self) -> None:
         """What the thread did so far is no part of its first step."""
         self.runtime.prepare()
-        self.end_inference()
+        if self.inference:
+            self.inference.end()
         self.trains = True
         self._nesting.prepare()
-        self._append((Signal.SET_UP, self._now(), None))
+        self.signal_set_up()
 
     @guarded
     def start(self, is_outside_step: bool = False) -> None:
@@ -253,27 +214,32 @@ class Loop:
     @guarded
     def start_anew(self) -> None:
         """Training goes on with another model and optimizer, so what follows is another loop."""
-        if self.is_between_steps() and not self.trials.is_inner_loop():
+        if self.trials.may_begin_another():
             self.end()
-            self.switch_to(None)
+            self.trials.switch_to(None)
 
-    def is_between_steps(self) -> bool:
-        self.aggregate(impatient=True)
-        return self.detector.has_steps and not self.detector.inside_activity and self._may_switch()
+    def start_over(self, publisher: Publisher | None = None) -> None:
+        """What follows is another loop, whatever it trains."""
+        if self.is_running:
+            self.end()
+        with self.runtime.lock:
+            self._take_events(impatient=True)
+            self.detector, self.trials, self._publisher = StepDetector(), Trials(self), publisher
+        self.model_calls, self.has_ended = frozenset(), None
+        self.steps_until_batch, self.updates_by_hand = 0, False
 
-    def switch_to(self, publisher: Publisher | None) -> Publisher | None:
+    def hand_over(self, publisher: Publisher | None) -> Publisher | None:
         """Give the step under way to that loop, or to a new one. Returns the one that it leaves."""
-        self.runtime.loops.loaders.receive()
-        self.aggregate(impatient=True)
-        if not self._may_switch():
-            return None
         self.aggregate(impatient=True, then=StepDetector.close_pending_step)
         if (monitor := self.runtime.monitor) and self._publisher:
             monitor.before_switch(self)
         with self.runtime.lock:
-            left, self._publisher = self._publisher, publisher
             self.detector.has_steps, self.steps_until_batch = False, 0
-        self.trials.start_over(publisher)
+            return self.swap_publisher(publisher)
+
+    def swap_publisher(self, publisher: Publisher | None) -> Publisher | None:
+        """Call it under the lock. Returns the one that it leaves."""
+        left, self._publisher = self._publisher, publisher
         return left
 
     def use_clock(self, clock: DeviceClock) -> None:
@@ -392,10 +358,6 @@ class Loop:
         has_step = any(mark.count for mark in steps.marks)
         self.runtime.loops.cover(self.publisher, start, self.counted_until, has_step)
         return traces.gather(self.kept, steps, traced)
-
-    def _may_switch(self) -> bool:
-        """What trains inside a marked step or a trainer's loop, such as a probe, is part of it."""
-        return not self.in_marked_step and self.detector.authority is not Authority.FRAMEWORK
 
     def _locate(self) -> None:
         if monitor := self.runtime.monitor:

@@ -12,6 +12,7 @@ from stepscope._metrics.own import OwnMetrics
 from stepscope._recording.budget import SpanBudget
 from stepscope._recording.collector import CollectorPauses
 from stepscope._recording.fetches import FetchMetrics
+from stepscope._recording.inference import Inference
 from stepscope._recording.loaders import Loaders
 from stepscope._recording.loop import Loop
 from stepscope._recording.overlap import Coverage
@@ -82,11 +83,14 @@ class Loops:
         self._inference = self._inference or self._publisher(self._inference_metrics)
         return self._inference
 
-    def begin_part(self) -> None:
-        """Call it under the lock. The next loop gets a warm-up, even if it shares its metrics."""
-        self._inference = None
-        if len(self.publishers) > names.MAX_LOOPS:
-            self.publishers[-1] = self._publisher(self.publishers[-1].metrics)
+    def begin_part(self, loop: Loop) -> None:
+        """What follows is judged as if that thread had done nothing before."""
+        loop.start_over()
+        loop.inference = Inference(loop)
+        with self._runtime.lock:
+            self._inference = None
+            if len(self.publishers) > names.MAX_LOOPS:  # for a warm-up, though metrics are shared
+                self.publishers[-1] = self._publisher(self.publishers[-1].metrics)
 
     def cover(self, publisher: Publisher, start: float, end: float, has_step: bool) -> None:
         """That loop has counted this time."""

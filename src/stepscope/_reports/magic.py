@@ -52,7 +52,7 @@ def _run(shell: Any, cell: str) -> Any:
 
 @guarded
 def _begin() -> None:
-    local.loop.begin_part()
+    runtime().loops.begin_part(local.loop)
     runtime().catch_up()
     runtime().live.begin_part()
 

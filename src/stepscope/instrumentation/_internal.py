@@ -23,7 +23,7 @@ from stepscope._recording.events import (
     Mark,
     Role,
 )
-from stepscope._recording.inference import Inference
+from stepscope._recording.inference import Inference, declare_inference
 from stepscope._recording.loaders import Assignment, Loader
 from stepscope._recording.loop import Loop
 from stepscope._recording.operators import Operator

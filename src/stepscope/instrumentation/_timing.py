@@ -39,7 +39,7 @@ def timed_update() -> Wrapping:
         def call(*args: Any, **kwargs: Any) -> Any:
             loop, optimizer = local.loop, args[0] if args else original
             if id(optimizer) not in loop.trials.optimizers:
-                loop.trials.note_update(loop, optimizer)
+                loop.trials.note_update(optimizer)
             loop.enter(UPDATE, id(optimizer))
             try:
                 return original(*args, **kwargs)
