@@ -131,6 +131,7 @@ MAIN_PROCESS = "main"
 OF_THE_HOST = "host"  # a limit that no cgroup sets
 RUNNING = "running"
 FINISHED = "finished"
+SIGTERM = "SIGTERM"
 EXIT_STATUS = "exit status"  # and the number
 SEVERITIES = ("none", "info", "warning", "critical")
 

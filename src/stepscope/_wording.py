@@ -38,6 +38,11 @@ def short_paths(text: str) -> str:
     return re.sub(rf"(?<![^\s(]){re.escape(os.path.join(os.getcwd(), ''))}", "", text)
 
 
+def one_line(text: object) -> str:
+    """Of someone else's message, which may be a whole page."""
+    return " ".join(str(text).split())[:300]
+
+
 def printable(text: str) -> str:
     """Users' names may hold control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -14,7 +14,8 @@ import psutil
 from stepscope._cli.meeting import Meetings, Roll
 from stepscope._runtime import membership, settings
 from stepscope._runtime.guard import guarded
-from stepscope._runtime.identity import Identity, job_id, name_after
+from stepscope._runtime.identity import Identity
+from stepscope._runtime.launchers import job_id, name_after
 from stepscope._runtime.membership import Member
 from stepscope_exporters._layout import run_folder
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from stepscope import _names as names
 from stepscope._diagnostics import blocking, control_flow, locations, parts, stacks, work
+from stepscope._diagnostics.locations import Location
 from stepscope._diagnostics.losses import Losses
 from stepscope._diagnostics.resources import Resources
 from stepscope._diagnostics.sampler import Moment, StackSampler
@@ -194,29 +195,27 @@ class Monitor:
             stack = read.get(loop.thread.ident or 0, [])
             if any(frame.module == probes.__name__ for frame in stack):  # which is timed
                 continue
-            kind = work.of_stack(stack, loop.call_stack, in_python)
-            location = self._locator.locate(stack, loop.call_stack)
-            refined = parts.refine(location, stack, loop.model_calls, loop.updates_by_hand)
-            times_any_source = loop.detector.authority is Authority.FRAMEWORK
-            location = location if times_any_source and refined.part == names.INPUT else refined
-            location = location._replace(work=location.work or kind)
-            if runtime.loops.has_accelerator:
-                location = blocking.of_stack(stack, in_python) or location
+            location = self._locate_sample(loop, stack, in_python)
             with runtime.lock:
                 # The collector's time is not that of whatever allocated last.
-                paused = (
-                    0.0
-                    if kind == names.COLLECTOR
-                    else runtime.loops.collector.seconds_since(at - seconds)
-                )
-                loop.detector.stack_samples.append(
-                    (at, max(seconds - paused, 0) * weight, location)
-                )
+                paused = runtime.loops.collector.seconds_since(at - seconds)
+                own = seconds if location.work == names.COLLECTOR else max(seconds - paused, 0)
+                loop.detector.stack_samples.append((at, own * weight, location))
         for thread_id, loader in list(runtime.loops.loaders.fetching_threads.items()):
             location = self._locator.locate(stacks.of_thread(thread_id), [])
             with runtime.lock:
                 self._prefetched.metrics = loader.metrics
                 self._prefetched.add(names.DATA, location, seconds * weight, loader.name)
+
+    def _locate_sample(self, loop: Loop, stack: stacks.Stack, in_python: bool) -> Location:
+        if self._runtime.loops.has_accelerator and (waiting := blocking.of_stack(stack, in_python)):
+            return waiting
+        location = self._locator.locate(stack, loop.call_stack)
+        refined = parts.refine(location, stack, loop.model_calls, loop.updates_by_hand)
+        times_any_source = loop.detector.authority is Authority.FRAMEWORK
+        location = location if times_any_source and refined.part == names.INPUT else refined
+        kind = location.work or work.of_stack(stack, loop.call_stack, in_python)
+        return location._replace(work=kind)
 
 
 def _has_left(loop: Loop) -> bool:

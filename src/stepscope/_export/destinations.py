@@ -12,7 +12,7 @@ from stepscope._export import sdk_logs
 from stepscope._export.batches import Batch, count_items
 from stepscope._metrics.registry import Registry
 from stepscope._runtime.guard import warn_once
-from stepscope._wording import printable
+from stepscope._wording import one_line, printable
 
 
 class Sends(Protocol):
@@ -34,7 +34,7 @@ class Failures:
             warn_once(("export", cause), printable(said))
 
     def overhear(self, record: logging.LogRecord) -> None:
-        self.complain(f"{record.name} {record.msg}", " ".join(record.getMessage().split())[:300])
+        self.complain(f"{record.name} {record.msg}", one_line(record.getMessage()))
 
     def explain_delay(self) -> None:
         """A flush has run out of time."""
@@ -79,7 +79,7 @@ class OtherSpanExporter:
             with sdk_logs.overheard(self._failures.overhear):
                 is_sent = self._exporter.export(batch) is SpanExportResult.SUCCESS
         except OSError as error:  # some exporters, such as Zipkin's, raise when nobody listens
-            self._failures.complain(type(error).__name__, " ".join(str(error).split())[:300])
+            self._failures.complain(type(error).__name__, one_line(error))
             is_sent = False
         return 0 if is_sent else count_items(batch)
 

@@ -14,6 +14,7 @@ from stepscope._runtime import lenient_import
 lenient_import.import_tracing()
 
 from stepscope._export import sender
+from stepscope._wording import one_line
 
 _LAST_SECONDS = 3.0  # for what is under way when the job ends
 
@@ -61,5 +62,5 @@ def serve(exporters: str, *descriptors: str) -> None:
 def _explain_and_exit(death: Any) -> None:
     """So that the job hears of it, and does not wait."""
     if isinstance(death.thread, _Line):
-        death.thread.say(["gone", f"the exporting process failed: {death.exc_value!r}"[:300]])
+        death.thread.say(["gone", one_line(f"the exporting process failed: {death.exc_value!r}")])
     os._exit(1)

@@ -14,6 +14,7 @@ from stepscope._export import randomness, sdk_logs
 from stepscope._export.batches import Batch, count_items, split
 from stepscope._export.target import Target
 from stepscope._runtime import settings
+from stepscope._wording import one_line
 
 Complain = Callable[[str, str], object]  # with a key for the cause, and what to say of it
 CANNOT_BE_MADE = (ImportError, OSError, RuntimeError, ValueError)
@@ -29,7 +30,7 @@ class Watch:
 
     def failure(self, cause: str, detail: object) -> None:
         self.has_complained = True
-        self._complain(cause, " ".join(f"{cause}: {detail}".split())[:300])
+        self._complain(cause, one_line(f"{cause}: {detail}"))
 
     def reply(self, reply: Any) -> None:
         partial = reply.partial_success

@@ -25,6 +25,13 @@ class Trials:
         self.models: dict[int, weakref.ref[Any]] = {}
         self._start_over(None)
 
+    def _start_over(self, resumed: Publisher | None) -> None:
+        self.optimizers.clear()
+        self.models.clear()
+        self.has_updated = self.has_had_models = False
+        self._resumed, self._steps_before = resumed, resumed.steps if resumed else 0
+        self._outer: list[weakref.ref[Any]] = []
+
     def may_begin_another(self) -> bool:
         """Whether the thread is between two steps, so that a new optimizer can mean a new loop."""
         loop = self._loop
@@ -66,13 +73,6 @@ class Trials:
         if type(optimizer).__weakrefoffset__:
             self.optimizers[id(optimizer)] = forgetful_ref(optimizer, self.optimizers)
         self.has_updated = True
-
-    def _start_over(self, resumed: Publisher | None) -> None:
-        self.optimizers.clear()
-        self.models.clear()
-        self.has_updated = self.has_had_models = False
-        self._resumed, self._steps_before = resumed, resumed.steps if resumed else 0
-        self._outer: list[weakref.ref[Any]] = []
 
     def _may_switch(self) -> bool:
         """What trains inside a marked step or a trainer's loop, such as a probe, is part of it."""

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from stepscope._runtime.sigterm import Sigterm
 
 _ABRUPT_SECONDS = 2.5
-_SIGTERM = "SIGTERM"
 
 
 class ProcessHooks:
@@ -106,7 +105,7 @@ class ProcessHooks:
 
     def _ending(self, told: str) -> str:
         is_by_choice = told == names.FINISHED or told.startswith(names.EXIT_STATUS)
-        return _SIGTERM if self.release() and is_by_choice else told
+        return names.SIGTERM if self.release() and is_by_choice else told
 
     def _at_exit(self, is_last_hook: bool = False) -> None:
         """After the last hook, no provider's own will flush it."""
@@ -119,9 +118,9 @@ class ProcessHooks:
 
     def _on_sigterm(self, is_fatal: bool) -> None:
         if is_fatal:
-            self._runtime.stop(_SIGTERM, True)
+            self._runtime.stop(names.SIGTERM, True)
         else:
-            self._runtime.output.flush_in_peril(_SIGTERM)
+            self._runtime.output.flush_in_peril(names.SIGTERM)
 
     def _stopping_first(self, original: Function) -> Function:
         pid, is_exit = os.getpid(), original.__name__ == "_exit"
