@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 .PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem gpu gpu-wheels
 
 demo: .venv/demo
-	$(BIN)/stepscope run examples/train_digits.py
+	$(BIN)/stepscope run examples/train_attention.py
 
 # Three workers fill two cores, since many tests wait.
 test: .venv/dev

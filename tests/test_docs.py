@@ -9,7 +9,7 @@ from support import jobs
 
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").rglob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-WITH_TESTS_OF_THEIR_OWN = ("train_digits", "tensorflow_job", "litert_job")
+WITH_TESTS_OF_THEIR_OWN = ("train_attention", "train_digits", "tensorflow_job", "litert_job")
 EXAMPLES = jobs.cases(
     (path for path in jobs.ROOT.glob("examples/*.py") if path.stem not in WITH_TESTS_OF_THEIR_OWN),
     *("keras_job", "lightning_job", "transformers_job"),
@@ -38,7 +38,14 @@ def test_an_example_runs(example, tmp_path):
     assert "internal error" not in result.stderr
 
 
-def test_the_demo_gets_its_verdict(tmp_path):
+def test_the_demo_gets_the_verdict_that_the_readme_shows(tmp_path):
+    demo = jobs.ROOT / "examples" / "train_attention.py"
+    jobs.run([*jobs.STEPSCOPE_RUN, demo, "--epochs=1"], tmp_path, OMP_NUM_THREADS="1")
+    culprits = {finding["id"]: finding["culprit"] for finding in jobs.report(tmp_path)["findings"]}
+    assert f"Culprit   {culprits['python_in_step']}\n" in (jobs.ROOT / "README.md").read_text()
+
+
+def test_the_image_example_gets_its_verdict(tmp_path):
     demo = jobs.ROOT / "examples" / "train_digits.py"
     jobs.run([*jobs.STEPSCOPE_RUN, demo, "--epochs=2"], tmp_path, OMP_NUM_THREADS="1")
     report = jobs.report(tmp_path)
