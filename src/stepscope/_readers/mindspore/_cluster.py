@@ -1,106 +1,87 @@
 """Reads the files that compare all ranks of a cluster."""
 
-import json
-import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from statistics import fmean
 from typing import Any, TypeVar, cast
 
 from stepscope._profile import Cluster, Link, ParallelMode, RankFlops, RankTimes
-from stepscope._readers.mindspore._device import step_intervals
-from stepscope._readers.mindspore._text import (
-    Source,
-    Warn,
-    column,
-    expect,
-    integer,
-    number,
-    parse,
-    require_fields,
-)
+from stepscope._readers.mindspore._device import AVERAGES, step_intervals
+from stepscope._readers.mindspore._files import FLOPS, LINKS, STEP_TRACE, TIMES, Files
+from stepscope._readers.mindspore._numbers import integer, number
+from stepscope._readers.mindspore._table import Table
+from stepscope._readers.mindspore._text import CUT_SHORT, Source, expect, json_cell
 
 T = TypeVar("T")
 
-CLUSTER_FILE = re.compile(
-    r"ascend_cluster_analyse_((?:data|model|pipeline)-parallel)_(\d+)_(\d+)_\d+\.csv"
-)
-STEP_TRACE = "step_trace_raw_{}_detail_time.csv"
-_TIME_COLUMNS = {
-    "computation_time": 0,
-    "communication_alone_time": 1,
-    "receive_alone_time": 3,
-    "collective_communication_alone_time": 4,
-}
+_TIME_COLUMNS = {"computation_time": 0, "communication_alone_time": 1}
+_STAGE_COLUMNS = {"receive_alone_time": 3, "collective_communication_alone_time": 4}
+_ROUNDING_MS = 2e-4  # times have four decimals
+_NEAR_SHARE = 0.02  # of a step
 
 
-def read_cluster(files: Mapping[str, Path], warn: Warn) -> Cluster:
+def read_cluster(files: Files) -> Cluster:
     layouts = {
-        match.groups(): path
-        for name, path in files.items()
-        if (match := CLUSTER_FILE.fullmatch(name))
+        (mode, stages, ranks): files.path(pattern.format(stages, ranks, rank))
+        for mode, pattern in TIMES.items()
+        for stages, ranks, rank in sorted(files.numbers(pattern))
     }
     if not layouts:
         return Cluster()
     if len(layouts) > 1:
         names = " and ".join(map(str, layouts.values()))
-        warn(f"{names} describe different clusters; ranks are not compared")
+        files.warn(f"{names} describe different clusters; ranks are not compared")
         return Cluster()
     [((mode, stages, ranks), example)] = layouts.items()
     if not 1 <= int(stages) <= int(ranks):
-        warn(f"{example}: {ranks} ranks cannot form {stages} stages; ranks are not compared")
+        files.warn(f"{example}: {ranks} ranks cannot form {stages} stages; ranks are not compared")
         return Cluster()
+    every_rank = range(int(ranks))
 
-    def paths(pattern: str) -> list[Path]:
+    def parse_all(pattern: str, parser: Callable[[Source], T]) -> tuple[T, ...]:
         """Every rank's file, or none."""
-        found = []
-        for rank in range(int(ranks)):
-            if (name := pattern.format(rank)) not in files:
-                if any(re.fullmatch(pattern.format(r"\d+"), other) for other in files):
-                    warn(f"{example.with_name(name)} is missing; advice needs it for every rank")
-                return []
-            found.append(files[name])
-        return found
+        if not files.has_all(pattern, every_rank):
+            return ()
+        parsed = [files.parse(pattern.format(rank), parser) for rank in every_rank]
+        return () if None in parsed else tuple(cast(list[T], parsed))
 
-    def parse_all(group: list[Path], parser: Callable[[Source], T]) -> tuple[T, ...]:
-        parsed = [value for path in group if (value := parse(path, parser, warn)) is not None]
-        return tuple(parsed) if len(parsed) == len(group) else ()
-
-    times = paths(f"ascend_cluster_analyse_{mode}_{stages}_{ranks}_{{}}.csv")
-    traces = paths(STEP_TRACE)
-    if not (times and traces):
-        times = traces = []
+    times = TIMES[mode].format(stages, ranks, "{}")
+    parse_times = partial(_times, pipelined=mode == "pipeline-parallel")
+    is_timed = files.has_all(times, every_rank) and files.has_all(STEP_TRACE, every_rank)
     return Cluster(
         mode=cast(ParallelMode, mode),
         stages=int(stages),
-        intervals_ms=parse_all(traces, _mean_interval),
-        times=parse_all(times, partial(_times, pipelined=mode == "pipeline-parallel")),
-        flops=parse_all(paths("flops_summary_{}.json"), _flops),
-        links=tuple(chain.from_iterable(parse_all(paths("hccl_raw_{}.csv"), _links))),
+        intervals_ms=parse_all(STEP_TRACE, _mean_interval) if is_timed else (),
+        times=parse_all(times, parse_times) if is_timed else (),
+        flops=parse_all(FLOPS, _flops) if files.numbers(FLOPS) else (),
+        links=tuple(chain(*parse_all(LINKS, _links))) if files.numbers(LINKS) else (),
     )
 
 
 def _mean_interval(source: Source) -> float:
-    mean = step_intervals(source).mean_ms
-    if mean is None:
-        raise ValueError("the file has no steps")
-    return round(mean, 4)
+    return round(step_intervals(source).mean_ms or 0.0, 4)
 
 
 def _times(source: Source, *, pipelined: bool) -> RankTimes:
-    header, rows = source.table()
-    # Position decides, unless the usual names show that the columns were moved.
-    columns = list(_TIME_COLUMNS.items())[: None if pipelined else 2]
-    positions = [header.index(name) if name in header else usual for name, usual in columns]
-    last = None
-    for row in rows:
-        require_fields(row, max(positions) + 1)
-        last = RankTimes(*(number(row[position]) for position in positions))
-    if last is None:
-        raise ValueError("the file has no steps")
-    return last
+    """The row of averages, which has no label, and is the last unless the file was changed."""
+    table = Table(source, _TIME_COLUMNS | _STAGE_COLUMNS if pipelined else _TIME_COLUMNS)
+    rows = [list(map(table.notation.number, cells)) for cells in table]
+    # Some releases leave the first step out. Neither mean changes with the row that holds it.
+    means = [list(map(fmean, zip(*part, strict=True))) for part in (rows, rows[1:]) if part]
+
+    def distance(row: list[float]) -> float:
+        return min(max(abs(a - b) for a, b in zip(row, mean, strict=True)) for mean in means)
+
+    averages = next((row for row in reversed(rows) if distance(row) <= _ROUNDING_MS), rows[-1])
+    times = RankTimes(*averages)
+    if distance(averages) > _NEAR_SHARE * (times.computation_ms + times.communication_ms):
+        source.note(
+            "the last row is taken for the averages, but is not the mean of the others; "
+            f"{CUT_SHORT}, or sorted"
+        )
+    return times
 
 
 def _flops(source: Source) -> RankFlops:
@@ -117,21 +98,14 @@ def _flops(source: Source) -> RankFlops:
 
 
 def _links(source: Source) -> list[Link]:
-    header, rows = source.table()
-    step, links = column(header, "step_num"), column(header, "link_info")
-    for row in rows:
-        require_fields(row, max(step, links) + 1)
-        if row[step] == "-":
-            try:
-                pairs = expect(json.loads(row[links]), dict)
-            except json.JSONDecodeError as error:
-                raise ValueError(f"link_info is not JSON: {error.msg}") from error
+    for step, links in Table(source, dict.fromkeys(("step_num", "link_info"))):
+        if step == AVERAGES:
             return [
                 _link(pair, kind, figures)
-                for pair, kinds in pairs.items()
+                for pair, kinds in json_cell(links, dict).items()
                 for kind, figures in expect(kinds, dict).items()
             ]
-    raise ValueError("the row of averages, whose step is '-', is missing")
+    raise ValueError(f"the row of averages, whose step is {AVERAGES!r}, is missing; {CUT_SHORT}")
 
 
 def _link(pair: str, kind: str, figures: Any) -> Link:

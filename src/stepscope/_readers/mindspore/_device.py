@@ -1,21 +1,24 @@
 """Parsers of one device's files. Each raises `ValueError` for a damaged file."""
 
-import json
 import reprlib
 from bisect import bisect_right
+from statistics import fmean
 from typing import NamedTuple
 
 from stepscope._profile import TICKS_PER_MS, Operator, Queue, StepIntervals
-from stepscope._readers.mindspore._text import (
-    Source,
-    column,
-    expect,
-    integer,
-    number,
-    require_fields,
-)
+from stepscope._readers.mindspore._numbers import Notation, integer, number
+from stepscope._readers.mindspore._table import Table
+from stepscope._readers.mindspore._text import CUT_SHORT, Source, expect, json_cell, require_fields
 
-_STEP_COLUMNS = 9  # those before the optional stream columns
+AVERAGES = "-"  # the step number of the row that holds them
+
+_OPERATOR_COLUMNS = {
+    "op_id": 0,
+    "op_type": 1,
+    "output_queue_usage_rate": 6,
+    "parent_id": 8,
+    "children_id": 9,
+}
 
 
 class HostQueue(NamedTuple):
@@ -29,21 +32,39 @@ class CpuSamples(NamedTuple):
 
 
 def step_intervals(source: Source) -> StepIntervals:
-    header, rows = source.table()
-    position = column(header, "iteration_interval")
-    width = max(position + 1, min(len(header), _STEP_COLUMNS))
-    intervals = []
-    for row in rows:
-        require_fields(row, width)
-        intervals.append(integer(row[position], signed=True) / TICKS_PER_MS)
-    return StepIntervals(tuple(intervals[:-1]), intervals[-1]) if intervals else StepIntervals()
+    ticks = _ticks_by_step(source)
+    # In a trace of one step, MindSpore labels the averages 0.
+    mean: float | None = ticks.pop(None) if None in ticks else ticks.pop(0, None)
+    each = [ticks[step] for step in sorted(ticks, key=lambda step: step or 0)]
+    steady = each[1:] or each  # MindSpore leaves the first step out of its averages
+    if mean is None:
+        if not steady:
+            raise ValueError("the file has no steps")
+        source.note(f"no row of averages, so the mean of the steps is used; {CUT_SHORT}")
+        mean = fmean(steady)
+    elif source.ends_mid_line and steady and 0 < 5 * mean < fmean(steady):
+        source.note(f"the average interval seems to lack its last digits; {CUT_SHORT}")
+    return StepIntervals(tuple(value / TICKS_PER_MS for value in each), mean / TICKS_PER_MS)
+
+
+def _ticks_by_step(source: Source) -> dict[int | None, int]:
+    """With the averages under None. A row with any other label than a number is no step."""
+    table = Table(source, dict.fromkeys(("step_num", "iteration_interval")))
+    ticks: dict[int | None, int] = {}
+    for label, cell in table:
+        if label == AVERAGES or label[:1].isdecimal():
+            step = None if label == AVERAGES else table.notation.integer(label)
+            interval = table.notation.integer(cell, signed=True)
+            if ticks.setdefault(step, interval) != interval:
+                raise ValueError(f"step {label} is listed twice, with different intervals")
+    return ticks
 
 
 def host_queue(source: Source) -> HostQueue:
     samples = empty = full = 0
-    step_times = []
+    step_times: list[tuple[float, int]] = []
     for fields in source.words():
-        require_fields(fields, 4)
+        require_fields(fields, 5 if source.ends_mid_line and step_times else 4)
         if fields[0] == "0":  # a timing line
             continue
         if fields[0] != "1":
@@ -54,6 +75,8 @@ def host_queue(source: Source) -> HostQueue:
         full += size == capacity
         if len(fields) > 4:
             step_times.append((number(fields[4]), step))
+    if not samples:
+        source.note("the file holds no samples of the queue")
     step_times.sort(key=lambda pair: pair[0])
     return HostQueue(
         Queue(samples, empty, full), step_times if len(step_times) == samples else None
@@ -79,6 +102,8 @@ def cpu_samples(source: Source) -> CpuSamples:
     times = [number(time) for time in expect(source.member(document, "time_stamp"), list)]
     machine = expect(source.member(document, "device_info"), dict)
     idle = expect(source.member(machine, "idle_utilization"), list)
+    if not idle:
+        raise ValueError("idle_utilization holds no samples")
     return CpuSamples(times, [number(percent, high=100) for percent in idle])
 
 
@@ -97,11 +122,11 @@ def idle_during_steps(cpu: CpuSamples, host: HostQueue | None) -> list[float]:
 
 
 def operators(source: Source) -> tuple[Operator, ...]:
-    _header, rows = source.table()
+    table = Table(source, _OPERATOR_COLUMNS)
     found: dict[int, Operator] = {}
     lines = {}
-    for row in rows:
-        operator = _operator(row)
+    for cells in table:
+        operator = _operator(cells, table.notation)
         if operator.id in found:
             raise ValueError(f"operator {operator.id} is listed twice")
         found[operator.id], lines[operator.id] = operator, source.line
@@ -109,23 +134,19 @@ def operators(source: Source) -> tuple[Operator, ...]:
         source.line = lines[operator.id]
         for other in (operator.parent, *operator.children):
             if other is not None and other not in found:
-                raise ValueError(f"operator {other} has no row")
+                raise ValueError(f"operator {other} has no row; {CUT_SHORT}")
     return tuple(found.values())
 
 
-def _operator(row: list[str]) -> Operator:
-    require_fields(row, 10)
-    if not (row[1] and row[1].isprintable()):
-        raise ValueError(f"expected an operator type, found {reprlib.repr(row[1])}")
-    usage, _interval, parent, children = row[6:10]
-    try:
-        inputs = expect(json.loads(children or "[]"), list)
-    except json.JSONDecodeError:
-        raise ValueError(f"expected a list of ids, found {reprlib.repr(children)}") from None
+def _operator(cells: list[str], notation: Notation) -> Operator:
+    op_id, op_type, usage, parent, children = cells
+    if not (op_type and op_type.isprintable()):
+        raise ValueError(f"expected an operator type, found {reprlib.repr(op_type)}")
+    full = 100 if usage.endswith("%") else 1
     return Operator(
-        id=integer(row[0]),
-        type=row[1],
-        usage=number(usage) if parent else 0.0,
-        parent=integer(parent) if parent else None,
-        children=tuple(map(integer, inputs)),
+        id=notation.integer(op_id),
+        type=op_type,
+        usage=notation.number(usage.rstrip("% "), high=full) / full if parent else 0.0,
+        parent=notation.integer(parent) if parent else None,
+        children=tuple(map(integer, json_cell(children or "[]", list))),
     )

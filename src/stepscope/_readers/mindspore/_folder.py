@@ -1,28 +1,18 @@
-"""Finds a profile's files, and gathers what they hold into a `Profile`."""
+"""Gathers what a profile's files hold into a `Profile`."""
 
-import os
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
+from stepscope._errors import InputError
 from stepscope._profile import ALL_PARTS, Cluster, Part, Profile, StepIntervals
-from stepscope._readers.mindspore import _device
-from stepscope._readers.mindspore._cluster import CLUSTER_FILE, STEP_TRACE, read_cluster
-from stepscope._readers.mindspore._text import Source, Warn, log_warning, parse
+from stepscope._readers.mindspore import _device, _files
+from stepscope._readers.mindspore._cluster import read_cluster
+from stepscope._readers.mindspore._files import Files
+from stepscope._readers.mindspore._text import Warn, log_warning
 
-T = TypeVar("T")
-
-_HOST_QUEUE = ("device_queue_profiling_{}.txt", "dataset_iterator_profiling_{}.txt")
-_DEVICE_QUEUE = ("minddata_aicpu_{}.txt", "minddata_getnext_profiling_{}.txt")
-_CPU = "minddata_cpu_utilization_{}.json"
-_PIPELINE = "minddata_pipeline_raw_{}.csv"
-_DEVICE_FILES = [
-    re.compile(pattern.replace(".", r"\.").format(r"(\d+)"))
-    for pattern in (STEP_TRACE, *_HOST_QUEUE, *_DEVICE_QUEUE, _CPU, _PIPELINE)
-]
+_MAX_FOLDERS_NAMED = 4
 
 
 class ProfileFolder:
@@ -30,69 +20,66 @@ class ProfileFolder:
 
     def __init__(self, path: Path, warn: Warn = log_warning) -> None:
         self._path = path
-        self._warn = warn
+        self._files = Files.directly_in(path, warn)
 
     @cached_property
-    def files(self) -> dict[str, Path]:
-        return {path.name: path for path in sorted(self._path.glob("*")) if path.is_file()}
-
-    @cached_property
-    def _files_at_any_depth(self) -> dict[str, Path]:
-        found = dict(self.files)
-        for folder, subfolders, names in os.walk(self._path):
-            subfolders.sort()
-            for name in names:
-                if name.endswith(".txt") and (path := Path(folder, name)).is_file():
-                    found.setdefault(name, path)
-        return found
+    def _files_at_any_depth(self) -> Files:
+        return Files.at_any_depth(self._path, self._files.warn)
 
     def devices(self) -> list[str]:
         """The devices with a file directly in the folder, in numeric order."""
-        matches = (pattern.fullmatch(name) for name in self.files for pattern in _DEVICE_FILES)
-        return sorted({match[1] for match in matches if match}, key=int)
+        return sorted((device for (device,) in self._files.numbers(*_files.OF_A_DEVICE)), key=int)
+
+    def warn_of_a_missing_device(self) -> None:
+        """If one has a step trace, so should each from the first to the last."""
+        if self._files.numbers(_files.STEP_TRACE):
+            devices = self.devices()
+            self._files.has_all(_files.STEP_TRACE, range(int(devices[0]), int(devices[-1]) + 1))
 
     def read(self, device_id: str, parts: Collection[Part] = ALL_PARTS) -> Profile:
         """The named parts of a device's profile. A damaged file warns and counts as missing."""
+        parse = self._files.parse
         profile = self._queues(device_id) if "queues" in parts else Profile()
         if "intervals" in parts:
-            intervals = self._parse(STEP_TRACE.format(device_id), _device.step_intervals)
+            intervals = parse(_files.STEP_TRACE.format(device_id), _device.step_intervals)
             profile = replace(profile, intervals=intervals or StepIntervals())
         if "operators" in parts:
-            operators = self._parse(_PIPELINE.format(device_id), _device.operators)
+            operators = parse(_files.PIPELINE.format(device_id), _device.operators)
             profile = replace(profile, operators=operators or ())
         if "cluster" in parts:
             profile = replace(profile, cluster=self.cluster())
         return profile
 
     def cluster(self) -> Cluster:
-        return read_cluster(self.files, self._warn)
+        return read_cluster(self._files)
 
     def _queues(self, device_id: str) -> Profile:
-        host = self._parse_queue(_HOST_QUEUE, device_id, _device.host_queue)
-        device = self._parse_queue(_DEVICE_QUEUE, device_id, _device.device_queue)
-        cpu = self._parse(_CPU.format(device_id), _device.cpu_samples)
+        files = self._files_at_any_depth
+        host_name = files.first(_files.HOST_QUEUE, device_id)
+        host = files.parse(host_name, _device.host_queue)
+        device = files.parse(files.first(_files.DEVICE_QUEUE, device_id), _device.device_queue)
+        if device and host_name not in files:
+            files.warn(f"{files.path(host_name)} is missing; advice on the device's queue needs it")
+        cpu = self._files.parse(_files.CPU.format(device_id), _device.cpu_samples)
         return Profile(
             host_queue=host.queue if host else None,
             device_queue=device,
             cpu_idle_percent=tuple(_device.idle_during_steps(cpu, host)) if cpu else (),
         )
 
-    def _parse(self, name: str, parser: Callable[[Source], T]) -> T | None:
-        return parse(self.files[name], parser, self._warn) if name in self.files else None
-
-    def _parse_queue(
-        self, patterns: tuple[str, ...], device_id: str, parser: Callable[[Source], T]
-    ) -> T | None:
-        for pattern in patterns:
-            if path := self._files_at_any_depth.get(pattern.format(device_id)):
-                return parse(path, parser, self._warn)
-        return None
-
 
 def is_profile_folder(path: Path) -> bool:
-    folder = ProfileFolder(path)
-    return bool(folder.devices()) or any(map(CLUSTER_FILE.fullmatch, folder.files))
+    files = Files.directly_in(path, log_warning)
+    return bool(files.numbers(*_files.OF_A_DEVICE, *_files.TIMES.values()))
 
 
-def read_profile(folder: Path, device_id: str, parts: Collection[Part] = ALL_PARTS) -> Profile:
-    return ProfileFolder(folder).read(device_id, parts)
+def profile_below(path: Path) -> Path | None:
+    """The one profile in a subfolder, or in a subfolder's `profiler`. Refuses several."""
+    found = list(filter(is_profile_folder, sorted([*path.glob("*/"), *path.glob("*/profiler")])))
+    if len(found) > 1:
+        named = ", ".join(map(str, found[:_MAX_FOLDERS_NAMED]))
+        raise InputError(
+            f"{path} holds {len(found)} MindSpore profiles, such as {named}; name one, or copy "
+            "the files of a cluster's ranks into one folder"
+        )
+    return found[0] if found else None

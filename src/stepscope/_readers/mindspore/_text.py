@@ -1,19 +1,22 @@
-"""Profile files as words, rows or JSON, with the line number that a warning needs."""
+"""A profile's file as lines, words or JSON, with the line number that a warning needs."""
 
 import csv
 import json
 import logging
 import reprlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
+
+from stepscope._readers.mindspore._numbers import readings
 
 T = TypeVar("T")
 Warn = Callable[[str], None]
 
 MAX_FILE_BYTES = 2**30
-# Above any real count or timestamp, and low enough that no sum or ratio of two overflows.
-_MAX_NUMBER = 1e24
+CUT_SHORT = "the file may be cut short"
+_NOT_UTF_8 = "not UTF-8 text (it may be UTF-16, or compressed); save it as UTF-8"
 
 
 def log_warning(message: str) -> None:
@@ -23,33 +26,35 @@ def log_warning(message: str) -> None:
 class Source:
     """An open file that knows which line is being looked at."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, note: Warn) -> None:
         self._file = file
         self._json_text = ""
-        self.line = 1
+        self.note = note  # for a file that is used, though it is not whole
+        self.line = 0
+        self.ends_mid_line = False
 
-    def _lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         for line, text in enumerate(self._file, start=1):
-            self.line = line
+            self.line, self.ends_mid_line = line, not text.endswith("\n")
+            if "\0" in text:  # UTF-16 with no byte-order mark decodes to these
+                raise ValueError(_NOT_UTF_8)
             yield text
 
     def words(self) -> Iterator[list[str]]:
-        return filter(None, map(str.split, self._lines()))
-
-    def table(self) -> tuple[list[str], Iterator[list[str]]]:
-        """The header and the other rows, without the blank ones."""
-        cells = csv.reader(self._lines(), skipinitialspace=True)
-        rows = filter(any, ([cell.strip() for cell in row] for row in cells))
-        header = next(rows, None)
-        if header is None:
-            raise ValueError("the file is empty")
-        if len(header) < 2 or not header[0][:1].isalpha():
-            found = reprlib.repr(",".join(header))
-            raise ValueError(f"expected a header of names and commas, found {found}")
-        return [name.lower() for name in header], rows
+        """The fields of each line below the title, if there is one."""
+        rows = filter(None, map(_fields, self.lines()))
+        title = None
+        for fields in rows:
+            if readings(fields[0]) or (len(fields) > 2 and all(map(readings, fields[1:3]))):
+                return chain([fields], rows)
+            title = fields
+        if title:
+            raise ValueError(f"expected lines of numbers, found {reprlib.repr(' '.join(title))}")
+        return rows
 
     def json(self) -> dict[str, Any]:
-        self._json_text = self._file.read()
+        self._json_text = "".join(self.lines())
+        self.line = 1
         try:
             return expect(json.loads(self._json_text), dict)
         except json.JSONDecodeError as error:
@@ -64,24 +69,37 @@ class Source:
         return parent[key]
 
 
+def _fields(line: str) -> list[str]:
+    """Split at blanks, or as a spreadsheet saves them."""
+    words = line.split()
+    if words and (delimiter := next((mark for mark in ";," if mark in words[0]), None)):
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter)) if cell]
+    return words
+
+
 def parse(path: Path, parser: Callable[[Source], T], warn: Warn) -> T | None:
     """What `parser` makes of the file, or None and a warning if it raises `ValueError`."""
     # Real files hold JSON in cells that pass the csv module's default limit.
     cell_limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            warn(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB; the file is ignored")
-            return None
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            source = Source(file)
-            try:
+            fault = f": larger than {MAX_FILE_BYTES >> 20} MiB"
+        elif not path.is_file():
+            fault = ": not a regular file"
+        else:
+            with path.open(encoding="utf-8-sig") as file:
+                source = Source(file, lambda note: warn(f"{path}: {note}"))
                 return parser(source)
-            except (ValueError, csv.Error, RecursionError) as error:
-                warn(f"{path}, line {source.line}: {error}; the file is ignored")
+    except UnicodeDecodeError as error:
+        line = source.line + 1 + error.object.count(b"\n", 0, error.start)
+        fault = f", line {line}: {_NOT_UTF_8}"
+    except (ValueError, csv.Error, RecursionError) as error:
+        fault = f", line {source.line or 1}: {error}"
     except OSError as error:
-        warn(f"{path}: {error.strerror}; the file is ignored")
+        fault = f": {error.strerror}"
     finally:
         csv.field_size_limit(cell_limit)
+    warn(f"{path}{fault}; the file is ignored")
     return None
 
 
@@ -92,30 +110,13 @@ def expect(value: object, kind: type[T]) -> T:
     return value
 
 
+def json_cell(text: str, kind: type[T]) -> T:
+    try:
+        return expect(json.loads(text), kind)
+    except json.JSONDecodeError:
+        raise ValueError(f"expected JSON, found {reprlib.repr(text)}") from None
+
+
 def require_fields(fields: list[str], count: int) -> None:
     if len(fields) < count:
-        raise ValueError(f"expected {count} fields, found {len(fields)}")
-
-
-def column(header: list[str], name: str) -> int:
-    if name not in header:
-        raise ValueError(f"the header has no column {name}")
-    return header.index(name)
-
-
-def number(value: object, *, high: float = _MAX_NUMBER) -> float:
-    return _convert(value, float, "a number", 0, high)
-
-
-def integer(value: object, *, signed: bool = False) -> int:
-    return int(_convert(value, int, "an integer", -_MAX_NUMBER if signed else 0, _MAX_NUMBER))
-
-
-def _convert(value: object, kind: type[float], name: str, low: float, high: float) -> float:
-    try:
-        converted = kind(str(value))
-    except ValueError:
-        raise ValueError(f"expected {name}, found {reprlib.repr(value)}") from None
-    if not low <= converted <= high:
-        raise ValueError(f"expected {name} from {low:g} to {high:g}, found {reprlib.repr(value)}")
-    return converted
+        raise ValueError(f"expected {count} fields, found {len(fields)}; {CUT_SHORT}")

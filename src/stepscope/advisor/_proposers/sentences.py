@@ -83,15 +83,15 @@ class Advice:
 def advice_for(folder: Path, warn: Warn = log_warning) -> list[Advice]:
     """Advice for each device of a MindSpore profile folder, then for its cluster.
 
-    `warn` is called once for each damaged file. Keys that name no problem are left out.
+    `warn` is called once for each file that is damaged or missing.
+    Keys that name no problem are left out.
     """
     warnings: list[str] = []
     reader = ProfileFolder(folder, warnings.append)
+    reader.warn_of_a_missing_device()
     advice = []
     for device in reader.devices():
         profile = reader.read(device, ("intervals", "queues", "operators"))
-        if profile.host_queue and not profile.host_queue.samples:
-            warnings.append(f"the host queue's file of device {device} holds no samples")
         sentences = (*_interval(profile), *_queues(profile), *_operators(profile))
         advice += [Advice(key, device, *text) for key, *text in sentences]
     advice += [Advice(key, None, *text) for key, *text in _cluster(reader.cluster())]

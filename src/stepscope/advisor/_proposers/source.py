@@ -8,7 +8,7 @@ from stepscope import _names as names
 from stepscope._errors import InputError
 from stepscope._profile import Cluster, Operator, Part, Profile, Queue, RankTimes, StepIntervals
 from stepscope._readers.files import is_run_folder
-from stepscope._readers.mindspore import log_warning, read_profile
+from stepscope._readers.mindspore import ProfileFolder, log_warning
 from stepscope._run import Histogram, Rank, Run
 
 _MAX_LISTED_STEPS = 10_000
@@ -16,7 +16,7 @@ _MAX_LISTED_STEPS = 10_000
 
 def load_profile(folder: Path, device_id: str, parts: Collection[Part]) -> Profile:
     if not is_run_folder(folder):
-        return read_profile(folder, device_id, parts)
+        return ProfileFolder(folder).read(device_id, parts)
     from stepscope._readers.store import read_run
 
     try:
