@@ -171,6 +171,17 @@ def test_a_broken_link_is_noted(tmp_path, analyze, caplog):
     assert f"{TRACE}: No such file" in caplog.text
 
 
+@pytest.mark.parametrize("below", ["profiler", "rank_0/profiler"])
+def test_the_folder_above_a_profile(tmp_path, capsys, below):
+    profile = write(tmp_path / below, {HOST: host(0, 0)})
+    assert report(capsys, tmp_path) == report(capsys, profile)
+    assert "Data processing does not keep up" in report(capsys, tmp_path)[1]
+    write(tmp_path / "rank_1/profiler", {HOST: host(0, 0)})
+    status, text = report(capsys, tmp_path)
+    assert status == 2
+    assert "holds 2 MindSpore profiles" in text
+
+
 def test_a_proposer_warns_only_about_its_own_files(analyze, caplog):
     files = troubled() | dict.fromkeys([HOST, CPU, PIPELINE, TIMES], "?")
     assert analyze("step_trace", files, options()) == SLOW_STEPS

@@ -11,8 +11,9 @@ from rich.live import Live
 from stepscope import _names as names
 from stepscope._cli import terminal
 from stepscope._cli.sources import RunStore, Source, with_source
+from stepscope._errors import InputError
 from stepscope._readers import mindspore
-from stepscope._readers.files import is_run_folder
+from stepscope._readers.files import find_run, is_run_folder
 from stepscope._reports import data, text
 from stepscope._run import Run
 from stepscope.advisor._proposers.sentences import advice_for
@@ -35,8 +36,8 @@ def command(name: str | None, form: str, output: Path | None, source: Source, fo
     """
     if follow and form == "html" and not output:
         raise click.UsageError("--follow with --format html needs -o FILE")
-    if name and isinstance(source, RunStore) and _is_mindspore(Path(name)):
-        _write(*_mindspore_report(Path(name)), form, output, all_in_full=True)
+    if name and isinstance(source, RunStore) and (profile := _mindspore_folder(name)):
+        _write(*_mindspore_report(profile), form, output, all_in_full=True)
         return
     read = source.reader(name, with_traces=form == "html")
     run = read()
@@ -51,8 +52,17 @@ def command(name: str | None, form: str, output: Path | None, source: Source, fo
         _write(run, advise(run), form, output)
 
 
-def _is_mindspore(path: Path) -> bool:
-    return os.path.isdir(path) and not is_run_folder(path) and mindspore.is_profile_folder(path)
+def _mindspore_folder(name: str) -> Path | None:
+    path = Path(name)
+    if not os.path.isdir(path) or is_run_folder(path):
+        return None
+    if mindspore.is_profile_folder(path):
+        return path
+    try:
+        find_run(name)
+    except InputError:  # a stored run of that name goes before a profile further down
+        return mindspore.profile_below(path)
+    return None
 
 
 def _mindspore_report(folder: Path) -> tuple[Run, list[Finding]]:
