@@ -111,9 +111,11 @@ def test_utf_16_is_named(tmp_path, encoding):
     assert set(warnings) == expected
 
 
-def test_a_byte_that_is_not_utf_8_is_reported_at_its_line(analyze, caplog):
-    analyze("minddata", {HOST: host(*[0] * 1000).encode() + b"\xe9\n"})
-    assert "line 2001: not UTF-8" in caplog.text
+def test_a_title_in_another_encoding_changes_nothing(tmp_path):
+    titled = {TRACE: b"Zeiten in \xb5s\n" + troubled()[TRACE].encode()}
+    warnings = []
+    advice = advice_for(write(tmp_path, troubled() | titled), warnings.append)
+    assert (advice, warnings) == (advice_for(write(tmp_path, troubled()), warnings.append), [])
 
 
 def healthy():

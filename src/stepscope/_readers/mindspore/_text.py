@@ -36,7 +36,7 @@ class Source:
     def lines(self) -> Iterator[str]:
         for line, text in enumerate(self._file, start=1):
             self.line, self.ends_mid_line = line, not text.endswith("\n")
-            if "\0" in text:  # UTF-16 with no byte-order mark decodes to these
+            if "\0" in text:  # UTF-16 decodes to these
                 raise ValueError(_NOT_UTF_8)
             yield text
 
@@ -87,12 +87,9 @@ def parse(path: Path, parser: Callable[[Source], T], warn: Warn) -> T | None:
         elif not path.is_file():
             fault = ": not a regular file"
         else:
-            with path.open(encoding="utf-8-sig") as file:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
                 source = Source(file, lambda note: warn(f"{path}: {note}"))
                 return parser(source)
-    except UnicodeDecodeError as error:
-        line = source.line + 1 + error.object.count(b"\n", 0, error.start)
-        fault = f", line {line}: {_NOT_UTF_8}"
     except (ValueError, csv.Error, RecursionError) as error:
         fault = f", line {source.line or 1}: {error}"
     except OSError as error:
