@@ -20,18 +20,18 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from stepscope_exporters._layout import DEFAULT_ROOT, RunWriter
+from stepscope_exporters import _layout
 
 __all__ = ["StoreMetricExporter", "StoreSpanExporter"]
 
 _OUR_SCOPE = "stepscope"
 
 # The writer of the exporters that were given a run by name, as stepscope's own pipeline does.
-_named: RunWriter | None = None
-_unnamed: RunWriter | None = None
+_named: _layout.RunWriter | None = None
+_unnamed: _layout.RunWriter | None = None
 
 
-def _ours(writer: RunWriter | None) -> RunWriter | None:
+def _ours(writer: _layout.RunWriter | None) -> _layout.RunWriter | None:
     return writer if writer and writer.pid == os.getpid() else None
 
 
@@ -41,11 +41,13 @@ class _Target:
     def __init__(self, signal: str, root: str | Path | None, run: str | None) -> None:
         global _named
         self._signal = signal
-        self._root = Path(root or os.environ.get("STEPSCOPE_DIR") or DEFAULT_ROOT).absolute()
+        self._root = Path(
+            root or os.environ.get("STEPSCOPE_DIR") or _layout.DEFAULT_ROOT
+        ).absolute()
         self._writer = None
         if run:
             if not (_named and _ours(_named) and (_named.root, _named.run) == (self._root, run)):
-                _named = RunWriter(self._root, run)
+                _named = _layout.RunWriter(self._root, run)
             self._writer = _named
 
     def repeats(self, scope: Any) -> bool:
@@ -64,7 +66,9 @@ class _Target:
         writer = self._writer or _ours(_named) or _ours(_unnamed)
         if not writer:
             made_up = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}"
-            writer = _unnamed = RunWriter(self._root, os.environ.get("STEPSCOPE_RUN") or made_up)
+            writer = _unnamed = _layout.RunWriter(
+                self._root, os.environ.get("STEPSCOPE_RUN") or made_up
+            )
         return not line or writer.append(self._signal, line)
 
 

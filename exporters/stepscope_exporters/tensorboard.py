@@ -24,7 +24,7 @@ from opentelemetry.sdk.metrics.export import (
     NumberDataPoint,
 )
 
-from stepscope_exporters._summary import Event, Summary, histogram_value, scalar_value
+from stepscope_exporters import _summary
 
 __all__ = ["TensorBoardExporter"]
 
@@ -66,10 +66,10 @@ class TensorBoardExporter(MetricExporter):
             self._exports += 1
             self._steps.update(steps)
             for rank, points in by_rank.items():
-                event = Event(
+                event = _summary.Event(
                     wall_time=max(point.data.time_unix_nano for point in points) / 1e9,
                     step=self._steps.get(rank, self._exports),
-                    summary=Summary(value=map(_value, points)),
+                    summary=_summary.Summary(value=map(_value, points)),
                 )
                 self._append(rank, event)
         return MetricExportResult.SUCCESS
@@ -85,7 +85,8 @@ class TensorBoardExporter(MetricExporter):
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / self._file_name).open("ab") as file:
             if file.tell() == 0:
-                file.write(_record(Event(wall_time=event.wall_time, file_version="brain.Event:2")))
+                header = _summary.Event(wall_time=event.wall_time, file_version="brain.Event:2")
+                file.write(_record(header))
             file.write(_record(event))
 
 
@@ -107,12 +108,12 @@ def _value(point: _Point) -> Message:
     # Protobuf refuses the lone surrogates that stand for undecodable bytes in file names.
     tag = "/".join([point.metric, *labels]).encode(errors="backslashreplace").decode()
     if isinstance(data, NumberDataPoint):
-        return scalar_value(tag, float(data.value))
+        return _summary.scalar_value(tag, float(data.value))
     if isinstance(data, HistogramDataPoint):
         limits, counts = [*data.explicit_bounds, sys.float_info.max], list(data.bucket_counts)
     else:
         limits, counts = _exponential_buckets(data)
-    return histogram_value(
+    return _summary.histogram_value(
         tag,
         min=data.min,
         max=data.max,

@@ -1,8 +1,8 @@
 """All that an instrumentor needs of stepscope."""
 
-from stepscope._imports import isolated
+from stepscope import _imports
 
-with isolated():
+with _imports.isolated():
     from stepscope._recording.events import (
         BACKWARD,
         CHECKPOINT,

@@ -1,8 +1,8 @@
 """Counters, gauges, samplers and timers that can be read back, and are exported through OTel."""
 
-from stepscope._imports import isolated
+from stepscope import _imports
 
-with isolated():
+with _imports.isolated():
     from stepscope._metrics.buckets import ExplicitBuckets, ExponentialBuckets
     from stepscope._metrics.cells import (
         BoolGaugeCell,

@@ -1,8 +1,8 @@
 """Measures an input pipeline, stage by stage."""
 
-from stepscope._imports import isolated
+from stepscope import _imports
 
-with isolated():
+with _imports.isolated():
     from stepscope._runtime import current as _current
     from stepscope.pipeline._aggregator import StatsAggregator
     from stepscope.pipeline._pipeline import Pipeline

@@ -1,8 +1,8 @@
 """A scoped profiler: events that can be read back in begin order, and scopes that are spans."""
 
-from stepscope._imports import isolated
+from stepscope import _imports
 
-with isolated():
+with _imports.isolated():
     from stepscope._runtime import current as _current
     from stepscope.profiling._events import EventType, ProfileEvent
     from stepscope.profiling._profiler import INVALID_EVENT_HANDLE, Profiler

@@ -1,8 +1,8 @@
 """TensorFlow's catalog of runtime metrics: input pipelines, graphs, compilers and devices."""
 
-from stepscope._imports import isolated
+from stepscope import _imports
 
-with isolated():
+with _imports.isolated():
     from stepscope.runtime_metrics._arguments import AutoShardPolicy, DeploymentMode, ShardingPolicy
     from stepscope.runtime_metrics._data import (
         get_tf_data_bytes_consumed_counter,

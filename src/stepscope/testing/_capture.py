@@ -1,4 +1,4 @@
-"""Lets tests assert on the metrics and spans that their code records."""
+"""Sends what is recorded to memory, and reads it back."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -15,8 +15,6 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from stepscope import _names as names
 from stepscope._metrics.registry import REGISTRY, Labels, Stream
 from stepscope._runtime.current import runtime
-
-__all__ = ["Capture", "Point", "capture"]
 
 _Tree = list[tuple[str, "_Tree"]]
 
@@ -217,15 +215,3 @@ def _only(points: list[Point], name: str) -> Point:
         found = [point.labels for point in points]
         raise LookupError(f"{name!r} has {len(found)} such series; choose by labels from {found}")
     return points[0]
-
-
-with contextlib.suppress(ImportError):
-    import pytest
-
-    @pytest.fixture
-    def stepscope_capture() -> Iterator[Capture]:
-        """A `capture()` around the test. Import it in `conftest.py`."""
-        with capture() as captured:
-            yield captured
-
-    __all__ += ["stepscope_capture"]
