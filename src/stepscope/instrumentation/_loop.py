@@ -1,6 +1,6 @@
 """What an instrumentor can say about a thread's training."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from stepscope import _names as names
 from stepscope._recording.events import Activity
@@ -13,31 +13,39 @@ if TYPE_CHECKING:
 _LEAST_UNROLLED = 4
 
 
-class TrainingLoop(Protocol):
-    """Each method is for the loop's own thread."""
+class TrainingLoop:
+    """Each method acts on the loop of the thread that calls it."""
+
+    __slots__ = ()
 
     def enter(self, activity: Activity) -> None:
         """Count the time from now on under this activity."""
+        local.loop.enter(activity)
 
     def leave(self) -> None:
         """Go back to what the innermost activity interrupted."""
+        local.loop.leave()
 
     def begin_step(self) -> None:
         """The framework knows its steps, so none is detected until the loop ends."""
+        local.loop.begin_step()
 
     def end_step(self) -> None:
         """A step runs from the end of the one before."""
+        local.loop.end_step()
 
     def end(self) -> None:
         """Training is over for now, and the time until it goes on is no part of a step."""
+        local.loop.end()
 
     def start_anew(self) -> None:
         """What follows trains another model, and gets steps and a verdict of its own."""
+        local.loop.start_anew()
 
 
 def current_loop() -> TrainingLoop:
     """The calling thread's."""
-    return local.loop
+    return TrainingLoop()
 
 
 def leave_note(topic: str, text: str) -> None:
