@@ -42,11 +42,11 @@ def install(jax: ModuleType, patches: Patches) -> None:
         return
 
     def started(event: str, *_: Any, **__: Any) -> None:
-        if patches.active and event in _STAGES:
+        if patches._active and event in _STAGES:
             _begin_stage()
 
     def ended(event: str, seconds: float, **_: Any) -> None:
-        if patches.active and event in _STAGES:
+        if patches._active and event in _STAGES:
             _end_stage(event, seconds)
 
     on_start(started)
@@ -54,7 +54,7 @@ def install(jax: ModuleType, patches: Patches) -> None:
     for name, listener in (("scalar", started), ("event_duration", ended)):
         if remove := getattr(jax.monitoring, f"unregister_{name}_listener", None):  # newer JAX
             patches.on_undo(partial(_unregister, remove, listener))
-    patches.listen(runtime().listeners.loop_start, _record_early)
+    patches._listen(runtime().listeners.loop_start, _record_early)
     patches.on_undo(_early.clear)
     patches.wrap(jax, "_src.interpreters.mlir.lower_jaxpr_to_module", _lowering, "an unrolled loop")
 

@@ -22,8 +22,8 @@ def install(jax: ModuleType, patches: Patches) -> None:
     if not _jitted.at_top_level:
         return
     patches.on_undo(_stop)
-    patches.listen(runtime().listeners.loop_start, _steps.withdraw_notes)
-    patches.listen(runtime().listeners.probes, _steps.describe)
+    patches._listen(runtime().listeners.loop_start, _steps.withdraw_notes)
+    patches._listen(runtime().listeners.probes, _steps.describe)
     patches.wrap(jax, "jit", _transformation, _CALLS)
     patches.wrap(jax, "pmap", _transformation, _CALLS)
     patches.wrap(jax, "stages.Traced.lower", _ahead_of_time.next_stage, _AHEAD)

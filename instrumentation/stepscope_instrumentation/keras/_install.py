@@ -49,7 +49,7 @@ def install(keras: ModuleType, patches: Patches) -> None:
     _calls.install(keras, patches)
     _sources.install(patches)
     _install_back_end(keras.config.backend(), patches)
-    patches.listen(runtime().listeners.probes, _describe)
+    patches._listen(runtime().listeners.probes, _describe)
 
 
 def _install_back_end(name: str, patches: Patches) -> None:

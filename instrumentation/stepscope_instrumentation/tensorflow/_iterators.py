@@ -74,7 +74,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
     patches.wrap(internals, f"{_OWNED}.get_next", _fetch(_measure), _PART)
     for method in ("has_value", "get_value"):
         patches.wrap(internals, f"{_OPTIONAL}.{method}", _answering, _PART)
-    patches.listen(runtime().listeners.reading, lambda last: read_stages())
+    patches._listen(runtime().listeners.reading, lambda last: read_stages())
 
 
 @guarded

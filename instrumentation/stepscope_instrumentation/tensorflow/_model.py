@@ -12,7 +12,7 @@ from stepscope_instrumentation.tensorflow import _updates
 
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
-    patches.listen(runtime().listeners.probes, _describe)
+    patches._listen(runtime().listeners.probes, _describe)
 
 
 def _describe(loop: Loop) -> None:

@@ -29,7 +29,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
         return
     histogram = tensorflow.compat.v1.HistogramProto
     publish = guarded(_Publisher(registry, histogram).publish)
-    patches.listen(runtime().listeners.collection, publish)
+    patches._listen(runtime().listeners.collection, publish)
     patches.on_undo(_stop)
     patches.on_undo(publish)
     reading = True

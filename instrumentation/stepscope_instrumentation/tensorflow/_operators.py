@@ -27,7 +27,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
     if session:
         profiler = _Profiler(public, session)
         if patches.wrap(session, "start", profiler.give_way, _PART):
-            patches.listen(runtime().listeners.profilers, profiler)
+            patches._listen(runtime().listeners.profilers, profiler)
             patches.on_undo(profiler.cancel)
 
 

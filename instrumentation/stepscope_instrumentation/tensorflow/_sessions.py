@@ -30,7 +30,7 @@ _MAX_VISITED = 4096
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     sessions = _Sessions()
     patches.wrap(internals, "client.session.BaseSession.run", sessions.timed, "a Session's steps")
-    patches.listen(runtime().listeners.probes, sessions.describe)
+    patches._listen(runtime().listeners.probes, sessions.describe)
 
 
 class _Sessions:

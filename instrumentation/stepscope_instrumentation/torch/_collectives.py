@@ -61,7 +61,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
         if _FSDP[:-1] in sys.modules and (device := torch.accelerator.current_accelerator()):
             watch_fsdp(getattr(torch.get_device_module(device), "Stream", None))
 
-    patches.listen(runtime().listeners.loop_start, start_loop)
+    patches._listen(runtime().listeners.loop_start, start_loop)
 
 
 class _GroupMethod:

@@ -49,11 +49,11 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
 def _enter(patches: Patches, context: int) -> Callable[[], object]:
     """Returns what Dynamo is to call afterwards."""
     loop = local.loop
-    if patches.active and not loop.in_forward:
+    if patches._active and not loop.in_forward:
         before_call(loop, context, is_inference=not torch.is_grad_enabled())
     if probe := loop.probe:
         probe.enter(None)
-    if not patches.active or loop.in_forward:
+    if not patches._active or loop.in_forward:
         return probe.leave if probe else lambda: None
     before, hooked = _versions(), loop.ended_updates
     loop.enter(_BY_GRAD_MODE[torch.is_grad_enabled()])

@@ -46,7 +46,7 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
 
     if patches.wrap(dynamo, f"{_HANDLER}.run_start_callbacks", starting, _PART):
         patches.wrap(dynamo, f"{_HANDLER}.run_end_callbacks", ending, _PART)
-        patches.listen(runtime().listeners.collection, publish)
+        patches._listen(runtime().listeners.collection, publish)
         patches.on_undo(publish)
 
 

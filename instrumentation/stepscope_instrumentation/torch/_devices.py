@@ -26,8 +26,8 @@ def install(torch: ModuleType, patches: Patches) -> None:
     def start_loop() -> None:
         follow(local.loop, _optimizers.all_parameters())
 
-    patches.listen(runtime().listeners.loop_start, start_loop)
-    patches.listen(runtime().listeners.reading, _Gauges().record)
+    patches._listen(runtime().listeners.loop_start, start_loop)
+    patches._listen(runtime().listeners.reading, _Gauges().record)
 
 
 @guarded

@@ -58,7 +58,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
 
     find_rank()
     patches.wrap(torch, "distributed.init_process_group", joining, "the rank")
-    patches.listen(runtime().listeners.loop_start, start_loop)
+    patches._listen(runtime().listeners.loop_start, start_loop)
 
 
 @guarded

@@ -22,7 +22,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
     if known and patches.wrap(
         torch, "autograd.profiler.profile._prepare_trace", profiler.give_way, _PART
     ):
-        patches.listen(runtime().listeners.profilers, profiler)
+        patches._listen(runtime().listeners.profilers, profiler)
         patches.on_undo(profiler.stop)
 
 

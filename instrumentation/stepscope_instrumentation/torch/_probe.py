@@ -35,7 +35,7 @@ _SECONDS_PER_ITEM = 2e-5  # that a call or a node costs the probe, all told
 def install(torch: ModuleType, patches: Patches) -> None:
     needed = ("autograd._get_sequence_nr", "autograd.graph.Node._sequence_nr")
     if settings.PROBE.get() and all(patches.find(torch, path, _PART) for path in needed):
-        patches.listen(runtime().listeners.probes, Probe)
+        patches._listen(runtime().listeners.probes, Probe)
 
 
 class Probe:

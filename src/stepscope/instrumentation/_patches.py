@@ -17,11 +17,6 @@ class Patches:
         self._replacements = Replacements()
         self._missing: set[str] = set()
 
-    @property
-    def active(self) -> bool:
-        """For a hook that cannot be taken back, and must fall silent instead."""
-        return self._replacements.active
-
     def find(self, root: Any, path: str, part: str) -> Any:
         """The attribute at a dotted path. If it has gone, says once that `part` is off."""
         try:
@@ -51,7 +46,12 @@ class Patches:
     def undo(self) -> None:
         self._replacements.undo()
 
-    def listen(self, listeners: list[T], listener: T) -> None:
-        """Add to a list of callbacks."""
+    @property
+    def _active(self) -> bool:
+        """For a hook of ours that cannot be taken back, and must fall silent instead."""
+        return self._replacements.active
+
+    def _listen(self, listeners: list[T], listener: T) -> None:
+        """Add to one of the runtime's lists of listeners."""
         listeners.append(listener)
         self.on_undo(lambda: listeners.remove(listener))
