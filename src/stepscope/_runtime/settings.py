@@ -252,10 +252,9 @@ TRACES = Signal("traces", "OTEL_BSP_EXPORT_TIMEOUT")
 METRICS = Signal("metrics", "OTEL_METRIC_EXPORT_TIMEOUT")
 DEFAULT_DIR = ".stepscope"
 # No setting: `stepscope run` names a file here, for a job with no step to say what it did.
-SEEN_FILE = "STEPSCOPE_SEEN_FILE"
+SEEN_FILE = "_STEPSCOPE_SEEN_FILE"
 DRY_RUN_DIR = "STEPSCOPE_DRY_RUN_DIR"  # nor is this, which `stepscope tune` sets
-NODE_SOCKET = "STEPSCOPE_NODE_SOCKET"  # nor this, where ranks ask `stepscope run` for their run
-_INTERNAL = (SEEN_FILE, DRY_RUN_DIR, NODE_SOCKET)
+NODE_SOCKET = "_STEPSCOPE_NODE_SOCKET"  # nor this, where ranks ask `stepscope run` for their run
 
 
 def is_disabled() -> bool:
@@ -269,5 +268,5 @@ def check() -> None:
     for variable in list(os.environ):
         if variable in ours:
             ALL[variable].get()
-        elif variable.startswith("STEPSCOPE_") and variable not in _INTERNAL:
+        elif variable.startswith("STEPSCOPE_") and variable != DRY_RUN_DIR:
             warn_once(variable, f"{variable} is not a setting. The settings: {', '.join(ours)}.")
