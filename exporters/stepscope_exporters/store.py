@@ -41,9 +41,8 @@ class _Target:
     def __init__(self, signal: str, root: str | Path | None, run: str | None) -> None:
         global _named
         self._signal = signal
-        self._root = Path(
-            root or os.environ.get("STEPSCOPE_DIR") or _layout.DEFAULT_ROOT
-        ).absolute()
+        root = root or os.environ.get("STEPSCOPE_DIR") or _layout.DEFAULT_ROOT
+        self._root = Path(root).absolute()
         self._writer = None
         if run:
             if not (_named and _ours(_named) and (_named.root, _named.run) == (self._root, run)):
@@ -66,9 +65,8 @@ class _Target:
         writer = self._writer or _ours(_named) or _ours(_unnamed)
         if not writer:
             made_up = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}"
-            writer = _unnamed = _layout.RunWriter(
-                self._root, os.environ.get("STEPSCOPE_RUN") or made_up
-            )
+            run = os.environ.get("STEPSCOPE_RUN") or made_up
+            writer = _unnamed = _layout.RunWriter(self._root, run)
         return not line or writer.append(self._signal, line)
 
 

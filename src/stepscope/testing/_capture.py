@@ -13,8 +13,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from stepscope import _names as names
-from stepscope._metrics.registry import REGISTRY, Labels, Stream
+from stepscope._metrics.registry import REGISTRY, Stream
 from stepscope._runtime.current import runtime
+from stepscope.testing._fresh_start import Totals, earlier_records_set_aside, end_loops, series_key
 
 _Tree = list[tuple[str, "_Tree"]]
 
@@ -37,7 +38,7 @@ class Capture:
         self.tracer_provider.add_span_processor(SimpleSpanProcessor(self._exporter))
         self.meter_provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
         self._metrics: dict[str, sdk.Metric] = {}
-        self._totals_before: dict[tuple[str, frozenset[Any]], float] = {}
+        self._totals_before: Totals = {}
 
     def spans(self, name: str | None = None) -> list[ReadableSpan]:
         """The spans that have ended, or those of one name, in the order that they began."""
@@ -112,7 +113,7 @@ class Capture:
                 yield Point(labels, text)
             elif not isinstance(metric.data, sdk.Sum):
                 yield Point(labels, point.value)
-            elif grown := point.value - self._totals_before.get(_key(metric.name, labels), 0):
+            elif grown := point.value - self._totals_before.get(series_key(metric.name, labels), 0):
                 yield Point(labels, grown)
 
     def _listen(self) -> tuple[Any, Any]:
@@ -139,16 +140,16 @@ _open: list[Capture] = []
 def capture() -> Iterator[Capture]:
     """Send everything that stepscope records in this block to memory, from a fresh start."""
     had_destination = bool(runtime().tracers()) or runtime().is_exporting()
-    _end_loops()
+    end_loops()
     captured = Capture()
     traced_run, runtime().traces_run = runtime().traces_run, False
-    with _earlier_records_set_aside() as captured._totals_before:
+    with earlier_records_set_aside() as captured._totals_before:
         replaced = captured._listen()
         _open.append(captured)
         try:
             yield captured
         finally:
-            _end_loops()
+            end_loops()
             captured._collect()
             _open.remove(captured)
             if not had_destination:
@@ -158,46 +159,10 @@ def capture() -> Iterator[Capture]:
             runtime().sinks.release(captured.tracer_provider, captured.meter_provider)
 
 
-def _end_loops() -> None:
-    runtime().catch_up()
-    runtime().loops.end()
-    runtime().forget_loops()
-
-
-@contextlib.contextmanager
-def _earlier_records_set_aside() -> Iterator[dict[tuple[str, frozenset[Any]], float]]:
-    """Hide gauges and waiting samples. Totals may never fall, so give them out to subtract."""
-    totals: dict[tuple[str, frozenset[Any]], float] = {}
-    gauges: dict[Stream, dict[Labels, Any]] = {}
-    with REGISTRY.lock:
-        REGISTRY.drain_cells()
-        backlogs = {stream: stream.take_backlog() for stream in REGISTRY.streams()}
-        exempt = {stream: stream.exempt for stream in REGISTRY.streams()}
-        for stream in REGISTRY.streams():
-            room = max(names.MAX_SERIES - stream.definition.limit, 0)
-            stream.exempt = min(stream.cells, room)
-            if stream.definition.kind == "counter":
-                totals |= {_key(stream.name, dict(k)): v for k, v in stream.series.items()}
-            elif stream.definition.kind != "histogram":
-                gauges[stream], stream.series = stream.series, {}
-    try:
-        yield totals
-    finally:
-        with REGISTRY.lock:
-            for stream, backlog in backlogs.items():
-                stream.backlog, stream.exempt = backlog, exempt[stream]
-            for stream, series in gauges.items():
-                stream.series = series | stream.series
-
-
 def _streams_named(name: str) -> list[Stream]:
     return [
         stream for stream in REGISTRY.streams() if name in (stream.name, stream.definition.name)
     ]
-
-
-def _key(name: str, labels: Mapping[str, Any]) -> tuple[str, frozenset[Any]]:
-    return name, frozenset(labels.items())
 
 
 def _labels(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
