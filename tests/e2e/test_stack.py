@@ -90,6 +90,14 @@ def test_every_query_of_the_dashboard_and_the_docs_returns_data(
     assert {http_run, two_rank_run} <= set(runs)
 
 
+def test_the_first_releases_dashboard_alerts_and_queries_return_data(
+    victoria, prometheus, http_run, two_rank_run, troubled_run
+):
+    runs, stores = (http_run, two_rank_run, troubled_run), (victoria, prometheus)
+    for query in (ROOT / "tests/fixtures/first-release/queries.txt").read_text().splitlines():
+        assert any(seen(s, query.replace("$run", run)) for s in stores for run in runs), query
+
+
 def slowed_down(store, end):
     """The store's jobs as one that ran for ten minutes, and exported every 60 s."""
     times = [round((end - 60 * n) * 1000) for n in reversed(range(10))]
