@@ -362,6 +362,8 @@ CHECKPOINT_STEP = _metric("gauge", "stepscope.checkpoint.step", "{step}",
     "Steps that the process had done when it last saved a checkpoint")
 STATE = _metric("text", "stepscope.state", "",
     "`running`, `finished`, or the signal, exception type or exit status that ended the process")
+WORLD_SIZE = _metric("gauge", "stepscope.world.size", "{rank}",
+    "The ranks of the job, if it has several")
 HOST = _metric("text", "stepscope.host", "", "The host's name")
 NOTE = _metric("text", "stepscope.note", "",
     "Something that an instrumentor could not measure", TOPIC, limit=8, quiet=False)

@@ -410,9 +410,18 @@ class Run:
     metrics: tuple[UserMetric, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     notes: tuple[str, ...] = ()  # what could not be measured or read
-    is_partial: bool = False  # some of its files could not be read in full
+    gaps: tuple[str, ...] = ()  # those of the notes that mean missing data; see `with_gaps`
     slowest: tuple[StepTrace, ...] = ()  # only where a report asks for them
     is_one_loop: bool = False  # of a run that has several
+
+    def with_gaps(self, gaps: Iterable[str]) -> "Run":
+        """They come first, so that a report with little room shows them."""
+        gaps = tuple(gaps)
+        return replace(self, notes=gaps + self.notes, gaps=gaps + self.gaps)
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.gaps)
 
     @functools.cached_property
     def typical(self) -> Rank:

@@ -18,7 +18,7 @@ from stepscope._errors import InputError
 from stepscope._export.store import Store
 from stepscope._metrics.distribution import Distribution
 from stepscope._metrics.registry import Changes
-from stepscope._readers import files
+from stepscope._readers import files, lines
 from stepscope._readers.history import MAX_WINDOWS, History
 from stepscope._readers.store import StoredRun, read_run
 from stepscope.advisor._rules import advise
@@ -106,7 +106,7 @@ def test_a_point_that_is_not_finite_costs_only_itself(metrics_file, data):
 def test_an_oversized_file_is_given_up_on(metrics_file):
     good = metrics_file.read_bytes()
     # Reading on past the long line would count every step twice.
-    metrics_file.write_bytes(good + bytes(files.MAX_LINE_BYTES) + b"\n" + good)
+    metrics_file.write_bytes(good + bytes(lines.MAX_LINE_BYTES) + b"\n" + good)
     run = read_run(metrics_file.parent)
     assert "is over 64 MiB" in run.notes[0]
     assert run.typical.steps == 12

@@ -7,6 +7,7 @@ import click
 from stepscope._cli import terminal
 from stepscope._cli.sources import Source, with_source
 from stepscope._errors import InputError
+from stepscope._reports import gate
 from stepscope._reports.comparison import render
 from stepscope.advisor._comparison import compare
 
@@ -17,7 +18,8 @@ from stepscope.advisor._comparison import compare
 @click.option(
     "--fail-above",
     metavar="PERCENT",
-    help="Exit with 1 if the time per step has grown by more than this and than the noise.",
+    help="Exit with 1 if the time per step has grown by more than this and than the noise, "
+    "or if the new run ended badly.",
 )
 @with_source
 def command(old: str, new: str, fail_above: str | None, source: Source) -> int:
@@ -28,15 +30,12 @@ def command(old: str, new: str, fail_above: str | None, source: Source) -> int:
     limit = None if fail_above is None else _share(fail_above)
     readers = [source.reader(name) for name in (old, new)]
     before, after = (read() for read in readers)
-    partial = next((run for run in (before, after) if run.is_partial), None)
-    if partial and limit is not None:
-        raise InputError(f"--fail-above needs both runs whole. {' '.join(partial.notes)}")
-    if len(before.loops) != len(after.loops) and limit is not None:
-        had, has = (len(run.loops) or 1 for run in (before, after))
-        raise InputError(f"--fail-above needs as many loops in both runs, not {had} and {has}")
+    if limit is not None:
+        gate.check_runs(before, after)
     comparison = compare(before, after)
-    terminal.show(render(before, after, comparison, limit))
-    return int(limit is not None and comparison.is_slower_by(limit))
+    outcome = None if limit is None else gate.judge(before, after, comparison, limit)
+    terminal.show(render(before, after, comparison, outcome))
+    return int(bool(outcome and not outcome.passes))
 
 
 def _share(percent: str) -> float:

@@ -67,7 +67,7 @@ def _mindspore_report(folder: Path) -> tuple[Run, list[Finding]]:
         )
         for advice in advice_for(folder, warnings.append)
     ]
-    return Run(str(folder), notes=tuple(warnings), is_partial=bool(warnings)), findings
+    return Run(str(folder)).with_gaps(warnings), findings
 
 
 def _follow(run: Run, read: Callable[[], Run], show: Callable[[Run], object]) -> None:

@@ -11,7 +11,13 @@ from stepscope._readers.totals import Labels
 from stepscope._run import KILLED, UNTOLD, Attempt, worst_state
 
 _COUNTERS = (names.STEPS, names.PHASE_TIME, names.OUTSIDE_TIME, names.STALL_TIME)
-_GAUGES = (names.START_TIME, names.RESUMED_STEP, names.CHECKPOINT_STEP, names.STALL_AGE)
+_GAUGES = (
+    names.START_TIME,
+    names.RESUMED_STEP,
+    names.CHECKPOINT_STEP,
+    names.STALL_AGE,
+    names.WORLD_SIZE,
+)
 OF_A_PROCESS = frozenset(m.name for m in (names.STATE, names.OVERLAP_TIME, *_COUNTERS, *_GAUGES))
 _GAUGE_NAMES = {metric.name for metric in _GAUGES}
 _MAY_BE_MEANT = ("", names.FINISHED, "SIGTERM")
@@ -71,8 +77,13 @@ class Process:
         return found
 
 
+def by_attempt(processes: Sequence[Process]) -> list[list[Process]]:
+    """Without the helpers."""
+    return _group(_ranks_among(processes))
+
+
 def build_attempts(processes: Sequence[Process]) -> tuple[Attempt, ...]:
-    groups = _group(_ranks_among(processes))
+    groups = by_attempt(processes)
     attempts: list[Attempt] = []
     for group in groups:
         attempts.append(_attempt(group, attempts, is_over=group is not groups[-1]))

@@ -1,23 +1,22 @@
 """Builds a `Run` from metric points, in any order, wherever they were read from."""
 
-import functools
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from stepscope import _names as names
 from stepscope._names import Definition
 from stepscope._readers.attempts import Process, build_attempts, rank_states
 from stepscope._readers.history import History
 from stepscope._readers.limits import with_pools
+from stepscope._readers.missing import missing_ranks
 from stepscope._readers.ranks import build_rank, with_loops
 from stepscope._readers.totals import LOOPS, Labels, Series, Totals, pop_loop
 from stepscope._run import Dropped, Histogram, Loop, Rank, Run, Timed, UserMetric
 
-_OUR_METRICS = {definition.name for definition in names.METRICS}
+OUR_METRICS = {definition.name for definition in names.METRICS}
 _MAX_USER_SERIES = 20_000
 _PHASE_TIME, _STEPS = names.PHASE_TIME.name, names.STEPS.name
 _MEMORY, _UTILIZATION = names.PROCESS_MEMORY.name, names.DEVICE_UTILIZATION.name
@@ -27,7 +26,6 @@ class RunBuilder:
     """`labels` leave out the run and the rank, and `time` is the end of the point's interval."""
 
     def __init__(self, name: str) -> None:
-        self.notes: list[str] = []
         self._name = name
         self._totals: dict[int, Totals] = defaultdict(Totals)
         self._histories: dict[tuple[int, Loop], History] = defaultdict(History)
@@ -35,13 +33,6 @@ class RunBuilder:
         self._users = Totals()  # summed over the ranks
         self._units: dict[str, str] = {}
         self._started, self._updated = math.inf, 0.0
-        self._series = functools.lru_cache(4096)(self._find_series)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_series"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _series=functools.lru_cache(4096)(self._find_series))
 
     def add_delta(self, rank: int, time: float, name: str, labels: Labels, amount: float) -> None:
         if not self._started <= time <= self._updated:
@@ -92,7 +83,7 @@ class RunBuilder:
         dropped = self._summed(names.DROPPED, names.ITEM, names.SOURCE)
         notes = {note for totals in self._totals.values() for _, note in totals.of(names.NOTE)}
         built = with_pools(self._rank(number, listed, loops) for number, loops in ranks.items())
-        return Run(
+        run = Run(
             name=self._name,
             ranks=tuple(replace(rank, state=states.get(rank.number, rank.state)) for rank in built),
             attempts=build_attempts(processes),
@@ -102,8 +93,10 @@ class RunBuilder:
             operators=self._timed(names.OPERATOR_TIME, names.OPERATOR_CALLS, names.OPERATOR),
             metrics=tuple(self._user_metrics()),
             dropped=tuple(Dropped(item, source, n) for (item, source), n in dropped.items()),
-            notes=(*sorted(notes - {""}), *self.notes),  # an empty note was withdrawn
+            notes=tuple(sorted(notes - {""})),  # an empty note was withdrawn
         )
+        sizes = [totals.sum(names.WORLD_SIZE) for totals in self._totals.values()]
+        return run.with_gaps(missing_ranks(run, processes, round(max(sizes, default=0))))
 
     def _rank(self, number: int, listed: list[Loop], totals: dict[Loop | None, Totals]) -> Rank:
         readings = self._readings[number]
@@ -123,14 +116,17 @@ class RunBuilder:
         if not self._started <= time <= self._updated:
             self._started, self._updated = min(self._started, time), max(self._updated, time)
 
-    def _find_series(self, rank: int, name: str, labels: Labels) -> Series:
-        known = (self._totals[rank] if name in _OUR_METRICS else self._users).series[name]
+    def _series(self, rank: int, name: str, labels: Labels) -> Series:
+        known = (self._totals[rank] if name in OUR_METRICS else self._users).series[name]
+        if found := known.get(labels):
+            return found
         named = dict(labels)
         new = Series(part=named.get(names.PHASE) or named.get(names.PROCESS, ""))
         if name in (_PHASE_TIME, _STEPS):
             new.history = self._histories[rank, pop_loop(named)]
-        is_full = name not in _OUR_METRICS and len(known) >= _MAX_USER_SERIES
-        return known.get(labels, new) if is_full else known.setdefault(labels, new)
+        if name in OUR_METRICS or len(known) < _MAX_USER_SERIES:
+            known[labels] = new
+        return new
 
     def _summed(self, definition: Definition, *keys: str) -> dict[tuple[str, ...], float]:
         summed: dict[tuple[str, ...], float] = defaultdict(float)

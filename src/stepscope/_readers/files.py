@@ -1,29 +1,19 @@
-"""Finds stored runs, and reads their lines without trusting them."""
+"""Finds stored runs, and reads their manifests."""
 
-import contextlib
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from stepscope._errors import InputError
+from stepscope._readers import lines
 from stepscope._runtime import settings
-from stepscope_exporters._layout import (
-    DEFAULT_ROOT,
-    FORMAT_VERSION,
-    MANIFEST,
-    run_folder,
-    tail_file,
-)
+from stepscope_exporters._layout import DEFAULT_ROOT, FORMAT_VERSION, MANIFEST, run_folder
 
-T = TypeVar("T")
-
-MAX_LINE_BYTES = 64 << 20
-MAX_DAMAGED_LINES = 100
 _MAX_MANIFEST_BYTES = 1 << 16
-_BUFFER_BYTES = 1 << 16  # several lines, where the default holds less than one
-_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+_MANIFESTS = (MANIFEST, MANIFEST + lines.GZIPPED)
+_SIGNS_OF_A_RUN = (*_MANIFESTS, "metrics-*-*-*.jsonl*", "traces-*-*-*.jsonl*")
+_FURTHER_DOWN = ("*/*", "*/*/*")
 
 
 def store_root() -> Path:
@@ -31,12 +21,12 @@ def store_root() -> Path:
 
 
 def is_run_folder(path: Path) -> bool:
-    return os.path.isfile(path / MANIFEST)
+    return os.path.isdir(path) and any(any(path.glob(sign)) for sign in _SIGNS_OF_A_RUN)
 
 
 def stored_runs(root: Path) -> list[Path]:
-    """Oldest first, by their last write."""
-    folders = [manifest.parent for manifest in root.glob(f"*/{MANIFEST}")]
+    """Oldest first, by their last write. The root may also be a job's folder, or a run's own."""
+    folders = _runs_in(root) or _runs_in(root / DEFAULT_ROOT) or [root] * is_run_folder(root)
     return sorted(
         folders, key=lambda run: max(file.stat().st_mtime for file in run.glob("*.json*"))
     )
@@ -44,28 +34,40 @@ def stored_runs(root: Path) -> list[Path]:
 
 def find_run(name_or_folder: str | None) -> Path:
     """The folder of the run with this name or at this path; by default, of the latest."""
-    root = store_root()
+    root, advice = store_root(), "record one with `stepscope run train.py`"
     if name_or_folder is not None:
         stored, given = run_folder(root, name_or_folder), Path(name_or_folder)
         if found := next(filter(is_run_folder, (stored, given)), None):
             return found
+        if os.path.isfile(given):
+            raise InputError(f"{given} is a file, but a run is a folder; give that, unpacked")
         if not os.path.isdir(given):
             raise InputError(f"no run named {name_or_folder!r} in {root}; try `stepscope list`")
-        root = given
+        root, advice = given, f"a run's folder has {MANIFEST} and metrics-*.jsonl"
     if runs := stored_runs(root):
         return runs[-1]
-    raise InputError(f"no runs in {root}; record one with `stepscope run train.py`")
+    raise InputError(f"no runs in {root}; {runs_further_down(root) or advice}")
+
+
+def runs_further_down(root: Path) -> str:
+    """Says where, if there are some."""
+    found = itertools.chain(*(root.glob(f"{below}/{MANIFEST}") for below in _FURTHER_DOWN))
+    return next((f"there are some further down, in {path.parents[1]}" for path in found), "")
 
 
 def run_name(folder: Path) -> str:
     """Refuses a run that this version cannot read."""
-    path = folder / MANIFEST
+    if not (path := next(filter(os.path.isfile, map(folder.joinpath, _MANIFESTS)), None)):
+        raise InputError(f"{folder / MANIFEST} is missing. {_how_to_mend(folder)}")
     try:
-        with path.open("rb") as file:
-            manifest = json.loads(file.read(_MAX_MANIFEST_BYTES))
+        with lines.open_stored(path) as file:
+            manifest = json.loads(lines.as_text(file.read(_MAX_MANIFEST_BYTES)))
         newer, name = manifest["format"] > FORMAT_VERSION, str(manifest["run"])
-    except _WRONG_SHAPE as error:
-        raise InputError(f"{path} is damaged: it does not give a format and a run") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is damaged: {lines.NOT_UTF8}") from error
+    except (*lines.WRONG_SHAPE, *lines.BAD_GZIP) as error:
+        cause = "it does not give a format and a run, in UTF-8 JSON"
+        raise InputError(f"{path} is damaged: {cause}. {_how_to_mend(folder)}") from error
     if newer:
         raise InputError(
             f"{path} has format {manifest['format']}, but this stepscope reads up to format "
@@ -74,48 +76,10 @@ def run_name(folder: Path) -> str:
     return name
 
 
-class Lines:
-    """A file of JSON lines that may still be growing. Each read goes on from the last."""
+def _runs_in(root: Path) -> list[Path]:
+    return [*filter(is_run_folder, root.glob("*"))]
 
-    def __init__(self, path: Path, warn: Callable[[str], object]) -> None:
-        self._path = path
-        self._warn = warn
-        self._offset = self._number = self._damaged = 0
 
-    def read(self, parse: Callable[[bytes], Iterable[T]]) -> Iterator[list[T]]:
-        """A damaged line costs only itself. A torn last one, as a kill leaves, goes unremarked."""
-        if self._damaged >= MAX_DAMAGED_LINES:
-            return
-        with self._path.open("rb", _BUFFER_BYTES) as file:
-            file.seek(self._offset)
-            while line := file.readline(MAX_LINE_BYTES):
-                number = self._number + 1
-                if len(line) == MAX_LINE_BYTES:
-                    return self._give_up(f"line {number} is over {MAX_LINE_BYTES >> 20} MiB")
-                try:
-                    parsed = [list(parse(line))] if line.strip() else []
-                except _WRONG_SHAPE:
-                    if not line.endswith(b"\n"):
-                        return None
-                    parsed = []
-                    self._damaged += 1
-                    if self._damaged == 1:
-                        self._warn(f"{self._path}: line {number} is damaged, and left out")
-                self._offset += len(line)
-                self._number += line.endswith(b"\n")
-                yield from parsed
-                if self._damaged == MAX_DAMAGED_LINES:
-                    return self._give_up(f"{MAX_DAMAGED_LINES} lines are damaged")
-        return None
-
-    def tail(self, parse: Callable[[bytes], Iterable[T]]) -> tuple[float, list[T]] | None:
-        """When it was written, and what it adds to the lines read. A damaged one counts as none."""
-        with contextlib.suppress(OSError, *_WRONG_SHAPE), tail_file(self._path).open("rb") as file:
-            head, line = json.loads(file.readline(_MAX_MANIFEST_BYTES)), file.read(MAX_LINE_BYTES)
-            is_next = line and head["follows"] == self._offset
-            return float(head["time"]), list(parse(line)) if is_next else []
-        return None
-
-    def _give_up(self, cause: str) -> None:
-        self._damaged = MAX_DAMAGED_LINES
-        self._warn(f"{self._path}: {cause}, so the rest of the file is left out")
+def _how_to_mend(folder: Path) -> str:
+    manifest = json.dumps({"format": FORMAT_VERSION, "run": folder.resolve().name})
+    return f"Copy it again with the run's other files, or write it anew: {manifest}"

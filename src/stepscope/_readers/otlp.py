@@ -8,7 +8,7 @@ import base64
 import functools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,6 +17,14 @@ from stepscope import _text as text
 from stepscope._readers.totals import Labels
 
 T = TypeVar("T")
+
+Writer = tuple[int, Labels]  # a process's rank, and the rest of its resource
+
+DELTA = 1
+_TEMPORALITIES = {
+    f"AGGREGATION_TEMPORALITY_{name}": number
+    for number, name in enumerate(("UNSPECIFIED", "DELTA", "CUMULATIVE"))
+}
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -61,8 +69,14 @@ class ExponentialPoint(HistogramPoint):
 
 class Data(_Message, Generic[T]):
     data_points: list[T] | None = None
-    aggregation_temporality: int = 0
+    aggregation_temporality: int | str = 0
     is_monotonic: bool = False
+
+    @property
+    def temporality(self) -> int:
+        """OTLP asks for the number, but protobuf's own printers write the name."""
+        stored = self.aggregation_temporality
+        return int(_TEMPORALITIES.get(stored, stored)) if isinstance(stored, str) else stored
 
 
 class Metric(_Message):
@@ -131,10 +145,18 @@ class Request(_Message):
     resource_spans: list[Group] | None = None
 
 
-def decode(line: bytes) -> Request:
-    try:  # as text, because msgspec checks the UTF-8 only of what it keeps
-        return msgspec.json.decode(line.decode(), type=Request, strict=False)
-    except ValueError:  # also for a byte order mark, a lone surrogate and a bare NaN
+class Stamp(NamedTuple):
+    """What tells a request from all others, whatever its spelling."""
+
+    writer: Writer
+    time: int  # of its metrics
+    digest: int  # holds within this process only
+
+
+def decode(line: str) -> Request:
+    try:
+        return msgspec.json.decode(line, type=Request, strict=False)
+    except ValueError:  # also for a lone surrogate and a bare NaN
         return msgspec.convert(json.loads(line, object_hook=_undecoded), Request, strict=False)
 
 
@@ -144,17 +166,36 @@ def _undecoded(message: dict[str, Any]) -> dict[str, Any]:
     return message
 
 
-def metrics(line: bytes) -> Iterator[tuple[Group, Metric]]:
-    for group in required(decode(line).resource_metrics):
+def metrics(request: Request) -> Iterator[Metric]:
+    for group in required(request.resource_metrics):
         for scoped in required(group.scope_metrics):
-            for metric in required(scoped.metrics):
-                yield group, metric
+            yield from required(scoped.metrics)
 
 
-def spans(line: bytes) -> Iterator[Span]:
-    for group in required(decode(line).resource_spans):
+def spans(request: Request) -> Iterator[Span]:
+    for group in required(request.resource_spans):
         for scoped in required(group.scope_spans):
             yield from required(scoped.spans)
+
+
+def stamp(request: Request) -> Stamp:
+    """By the ids of its spans, or by the name and the first point's times of each metric."""
+    groups = request.resource_metrics or request.resource_spans or ()
+    marks: list[object] = []
+    time = 0
+    for scoped in (s for group in groups for s in group.scope_metrics or group.scope_spans or ()):
+        marks += [(span.trace_id, span.span_id) for span in scoped.spans or ()]
+        for metric in scoped.metrics or ():
+            data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram
+            if data and (points := data.data_points):
+                time = points[0].time_unix_nano or 0
+                marks += metric.name, len(points), int(points[0].start_time_unix_nano), time
+    return Stamp(writer_of(request), time, hash(tuple(marks)))
+
+
+def writer_of(request: Request) -> Writer:
+    group, *_ = request.resource_metrics or request.resource_spans or [Group()]
+    return rank_and_labels(bytes((group.resource or Attributed()).attributes))
 
 
 def required(field: T | None) -> T:

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import sys
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,11 +17,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from stepscope import _names as names
 from stepscope._readers import to_sdk
 from stepscope._readers.cumulative import Totals
-from stepscope._readers.files import Lines, run_name
+from stepscope._readers.files import run_name
 from stepscope._readers.for_otlp import AsLive
+from stepscope._readers.requests import Parse, Requests
 from stepscope._readers.store import read_run
 from stepscope._runtime import settings
-from stepscope_exporters._layout import signal_files
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ _POINTS_PER_BATCH = 1000
 
 
 class Replay:
-    """Memory follows the number of processes and series, not the length of the run."""
+    """Memory follows the number of processes and series, and hardly the length of the run."""
 
     def __init__(self, folder: Path, warn: Callable[[str], object]) -> None:
         run_name(folder)  # refuses a newer format
@@ -38,11 +39,11 @@ class Replay:
 
     def count_lines(self, signal: str) -> int:
         """How far `lines_read` will advance for `traces` or `metrics`."""
-        return sum(map(_count_lines, signal_files(self._folder, signal)))
+        return Requests(self._folder, signal, self._warn).count_lines()
 
     def spans(self) -> Iterator[list[ReadableSpan]]:
-        files = signal_files(self._folder, "traces")
-        spans = (span for path in files for span in self._read(path, to_sdk.spans))
+        stored = Requests(self._folder, "traces", self._warn)
+        spans = (span for path in stored.paths() for span in self._read(stored, path, to_sdk.spans))
         size = min(settings.SPAN_BATCH.get(), sys.maxsize)
         while batch := list(itertools.islice(spans, size)):
             yield batch
@@ -67,18 +68,22 @@ class Replay:
         adapter: Callable[[], Callable[[to_sdk.Metrics], to_sdk.Metrics]],
     ) -> Iterator[sdk.MetricsData]:
         totals = functools.cache(lambda resource: Totals(resource, adapter()))
-        files = [self._read(p, to_sdk.readings) for p in signal_files(self._folder, "metrics")]
-        for reading in heapq.merge(*files, key=lambda reading: reading.time):
+        for reading in self._readings():
             yield from totals(owner(reading.resource)).after(reading, max_points)
 
-    def _read(self, path: Path, decode: Callable[[bytes], Iterator[T]]) -> Iterator[T]:
-        """Holds no file open between lines, since a run may have more than a process may open."""
-        lines = Lines(path, self._warn)
-        while (decoded := next(lines.read(decode), None)) is not None:
+    def _readings(self) -> Iterator[to_sdk.Reading]:
+        stored, by_time = Requests(self._folder, "metrics", self._warn), attrgetter("time")
+        files = [self._read(stored, path, to_sdk.readings) for path in stored.paths()]
+        yield from heapq.merge(*files, key=by_time)
+        tails = stored.tails(to_sdk.readings).values()
+        yield from sorted((reading for tail in tails for reading in tail.news), key=by_time)
+        for gap in stored.unread():
+            self._warn(gap)
+
+    def _read(self, stored: Requests, path: Path, parse: Parse[T]) -> Iterator[T]:
+        for parsed in stored.read(path, parse):
             self.lines_read += 1
-            yield from decoded
-        if tail := lines.tail(decode):
-            yield from tail[1]
+            yield from parsed
 
 
 def _step_zero(rank: int, time: float) -> sdk.MetricsData:
@@ -91,8 +96,3 @@ def _step_zero(rank: int, time: float) -> sdk.MetricsData:
 
 def _only_rank(resource: Resource) -> Resource:
     return Resource({key: value for key, value in resource.attributes.items() if key == names.RANK})
-
-
-def _count_lines(path: Path) -> int:
-    with path.open("rb") as file:
-        return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1 << 20), b""))

@@ -1,9 +1,9 @@
 """Reads a stored run's metrics into a `Run`."""
 
+import copy
 import dataclasses
 import functools
 import math
-import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,16 +15,16 @@ import psutil
 from stepscope import _names as names
 from stepscope._readers import otlp
 from stepscope._readers.attempts import OF_A_PROCESS, Process
-from stepscope._readers.builder import RunBuilder
-from stepscope._readers.files import Lines, run_name
+from stepscope._readers.builder import OUR_METRICS, RunBuilder
+from stepscope._readers.files import run_name
 from stepscope._readers.otlp import rank_and_labels, required
+from stepscope._readers.requests import Requests
 from stepscope._readers.totals import Labels
 from stepscope._run import KILLED, UNTOLD, Histogram, Run
 from stepscope._runtime import identity
-from stepscope_exporters._layout import signal_files, tail_file
+from stepscope._wording import count
 
-_DELTA = 1
-_SILENT_AFTER_SECONDS = 120.0  # a tail is written every 14 s at least, and clocks differ
+_SILENT_AFTER_SECONDS = 120.0  # a line or a tail is written every 14 s at least, and clocks differ
 _UNTOLD_NOTE = (
     "A process that trained off its main thread left no ending. Workers such as Ray's are killed "
     "when they finish, so it may have finished or failed. Up to a second of its steps is missing."
@@ -32,8 +32,7 @@ _UNTOLD_NOTE = (
 _ORIGIN = ("host.name", "process.pid", "service.instance.id")
 
 Progress = Callable[[list[Path]], Iterable[Path]]
-# The method that takes a point, then its rank, time, name, labels and value.
-_Point = tuple[Callable[..., None], int, float, str, Labels, Any]
+_Point = tuple[int, float, Labels, Any]  # its rank, time, labels and value
 
 
 class _Origin(NamedTuple):
@@ -43,101 +42,157 @@ class _Origin(NamedTuple):
     pid: str
     instance: str
 
+    def is_here(self) -> bool:
+        return self.host == identity.host() and self.pid.isdecimal()
+
     def is_gone(self) -> bool:
         """A killed process cannot say so, but one on this host can be looked for."""
-        is_here = self.host == identity.host() and self.pid.isdecimal()
-        return is_here and not psutil.pid_exists(int(self.pid))
+        return self.is_here() and not psutil.pid_exists(int(self.pid))
+
+
+class _Metric(NamedTuple):
+    add: Callable[..., None]  # the builder's method that takes its points
+    name: str
+    unit: str
+    origin: _Origin | None  # where it tells of its process
+    points: list[_Point]
 
 
 class StoredRun:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files: dict[Path, Lines] = {}
-        self._heard = _Heard(RunBuilder(run_name(folder)))
+        self._heard = _Heard(run_name(folder))
+        self._damage: list[str] = []
+        self._metrics = Requests(folder, "metrics", self._damage.append)
 
-    def read(self, progress: Progress = iter) -> Run:
+    def read(self, progress: Progress = iter, is_last: bool = False) -> Run:
         """The run so far. A later call reads only what has been added."""
-        heard = self._heard
-        for path in progress(signal_files(self._folder, "metrics")):
-            lines = self._files.setdefault(path, Lines(path, heard.builder.notes.append))
-            for points in lines.read(functools.partial(heard.parse, path)):
-                _add(points)
-        tailed = {path: lines for path, lines in self._files.items() if tail_file(path).exists()}
-        if tailed:  # a line may yet replace a tail, so they go into a copy
-            heard = pickle.loads(pickle.dumps(heard))
-        alive_at = {}
-        for path, lines in tailed.items():
-            if tail := lines.tail(functools.partial(heard.parse, path)):
-                alive_at[heard.origins.get(path)] = tail[0]
-                _add(tail[1])
-        run = heard.builder.build([_now(*pair, alive_at) for pair in heard.processes.items()])
-        untold = [_UNTOLD_NOTE] * any(rank.state == UNTOLD for rank in run.ranks)
-        notes = (*run.notes, *untold)
-        return dataclasses.replace(run, notes=notes, is_partial=bool(heard.builder.notes))
+        traces = Requests(self._folder, "traces", lambda _: None)
+        traced = traces.paths()  # first, since a live process writes its metrics first
+        heard, paths = self._heard, self._metrics.paths()
+        for path in progress(paths):
+            for metrics in self._metrics.read(path, _parse):
+                heard.add(metrics)
+        tails = self._metrics.tails(_parse)
+        if not is_last and any(tail.news for tail in tails.values()):
+            heard = copy.deepcopy(heard)  # a line may yet replace a tail
+        for tail in tails.values():
+            heard.add(tail.news)
+        alive_at = {_origin(writer): tail.written for writer, tail in tails.items()}
+        processes = {o: _now(o, process, alive_at) for o, process in heard.processes.items()}
+        run = heard.builder.build([*processes.values()])
+        if any(rank.state == UNTOLD for rank in run.ranks):
+            run = dataclasses.replace(run, notes=(*run.notes, _UNTOLD_NOTE))
+        gaps = [*self._damage, *self._metrics.unread(), *self._without_metrics(traces, traced)]
+        if not (gaps or paths):
+            gaps.append(f"{self._folder} has no metrics-*.jsonl file")
+        return run.with_gaps([*gaps, *_cut_short(run, processes)])
+
+    def _without_metrics(self, traces: Requests, traced: list[Path]) -> Iterator[str]:
+        """A process that has traced a step has counted it too."""
+        counted = self._metrics.writers
+        known = {_origin(writer) for writers in counted.values() for writer in writers}
+        for path in traced:
+            twin = path.with_name(path.name.replace("traces", "metrics", 1))
+            has_steps = twin not in counted and any(map(any, traces.read(path, _are_steps)))
+            if has_steps and (unknown := set(map(_origin, traces.writers[path])) - known):
+                known |= unknown
+                yield f"{twin} is missing, though that process's traces are there"
+
+
+def read_run(folder: Path, progress: Progress = iter) -> Run:
+    return StoredRun(folder).read(progress, is_last=True)
 
 
 class _Heard:
     """What the lines so far come to."""
 
-    def __init__(self, builder: RunBuilder) -> None:
-        self.builder = builder
+    def __init__(self, name: str) -> None:
+        self.builder = RunBuilder(name)
         self.processes: dict[_Origin, Process] = defaultdict(Process)
-        self.origins: dict[Path, _Origin] = {}
 
-    def parse(self, path: Path, line: bytes) -> Iterator[_Point]:
+    def add(self, metrics: list[_Metric]) -> None:
         builder = self.builder
-        add: Callable[..., None]
-        data: otlp.Data[Any] | None
-        value: float | Histogram
-        for group, metric in otlp.metrics(line):
-            name = required(metric.name)
-            builder.set_unit(name, metric.unit)
-            if data := metric.histogram:
-                add = builder.add_histogram
-            elif data := metric.sum or metric.gauge:
-                is_delta = data.aggregation_temporality == _DELTA
-                add = builder.add_delta if is_delta else builder.set_gauge
-            else:  # another library's exponential histogram or summary
-                continue
-            process = None
-            if name in OF_A_PROCESS:
-                self.origins[path] = _origin(bytes(required(group.resource).attributes))
-                process = self.processes[self.origins[path]]
-            for stored in required(data.data_points):
-                rank, labels = rank_and_labels(bytes(stored.attributes))
-                at = required(stored.time_unix_nano) / 1e9
-                if isinstance(stored, otlp.NumberPoint):
-                    size = value = stored.as_double if stored.as_int is None else stored.as_int
-                else:
-                    size = stored.sum
-                    value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
-                if math.isfinite(size):
-                    yield add, rank, at, name, labels, value
-                    if process:
-                        yield process.hear, rank, at, name, labels, size
+        for add, name, unit, origin, points in metrics:
+            builder.set_unit(name, unit)
+            for rank, at, labels, value in points:
+                add(builder, rank, at, name, labels, value)
+                if origin:
+                    self.processes[origin].hear(rank, at, name, labels, value)
 
 
-def _add(points: list[_Point]) -> None:
-    for add, rank, at, name, labels, value in points:
-        add(rank, at, name, labels, value)
+def _parse(request: otlp.Request) -> Iterator[_Metric]:
+    origin = _origin(otlp.writer_of(request))
+    for metric in otlp.metrics(request):
+        name = required(metric.name)
+        total = metric.histogram or metric.sum
+        is_delta = total and total.temporality == otlp.DELTA
+        if total and not is_delta and name in OUR_METRICS:
+            raise ValueError("the store keeps changes, not totals")
+        if metric.histogram:
+            yield _Metric(
+                RunBuilder.add_histogram, name, metric.unit, None, _points(metric.histogram)
+            )
+        elif data := metric.sum or metric.gauge:  # else another library's exponential histogram
+            add = RunBuilder.add_delta if is_delta else RunBuilder.set_gauge
+            process = origin if name in OF_A_PROCESS else None
+            yield _Metric(add, name, metric.unit, process, _points(data))
 
 
-def _now(origin: _Origin, process: Process, alive_at: dict[_Origin | None, float]) -> Process:
+def _points(data: otlp.Data[Any]) -> list[_Point]:
+    points = []
+    value: float | Histogram
+    for stored in required(data.data_points):
+        rank, labels = rank_and_labels(bytes(stored.attributes))
+        at = required(stored.time_unix_nano) / 1e9
+        if isinstance(stored, otlp.NumberPoint):
+            size = value = stored.as_double if stored.as_int is None else stored.as_int
+        else:
+            size = stored.sum
+            value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)
+        if math.isfinite(size):
+            points.append((rank, at, labels, value))
+    return points
+
+
+def _are_steps(request: otlp.Request) -> Iterator[bool]:
+    return (span.name == names.STEP_SPAN for span in otlp.spans(request))
+
+
+def _now(origin: _Origin, process: Process, alive_at: dict[_Origin, float]) -> Process:
     """With the state that it has now. `alive_at` has those that keep a tail."""
     if process.state != names.RUNNING:
         return process
     if origin not in alive_at:
         return dataclasses.replace(process, state=KILLED) if origin.is_gone() else process
-    is_silent = time.time() - alive_at[origin] > _SILENT_AFTER_SECONDS
-    state = UNTOLD if is_silent or origin.is_gone() else process.state
+    state = UNTOLD if _is_long_ago(alive_at[origin]) or origin.is_gone() else process.state
     return dataclasses.replace(process, state=state, if_gone=UNTOLD)
 
 
+def _cut_short(run: Run, processes: dict[_Origin, Process]) -> Iterator[str]:
+    """Of processes that are on another host, and said to run, but have long been silent."""
+    latest = run.attempts[-1].started if run.attempts else math.inf
+    silent = {
+        process.rank
+        for origin, process in processes.items()
+        if process.state == names.RUNNING and process.trains and process.if_gone == KILLED
+        if not origin.is_here()
+        and process.last_heard >= latest
+        and _is_long_ago(process.last_heard)
+    }
+    if silent:
+        others = f" and {count(len(silent) - 1, 'other')}" * (len(silent) > 1)
+        yield (
+            f"The data of rank {min(silent)}{others} stops minutes ago or more, with no ending: "
+            "the process is idle or was killed, or its file was cut short."
+        )
+
+
+def _is_long_ago(then: float) -> bool:
+    return time.time() - then > _SILENT_AFTER_SECONDS
+
+
 @functools.lru_cache(64)
-def _origin(resource: bytes) -> _Origin:
-    about = dict(rank_and_labels(resource)[1])
+def _origin(writer: otlp.Writer) -> _Origin:
+    about = dict(writer[1])
     return _Origin(*(about.get(key, "") for key in _ORIGIN))
-
-
-def read_run(folder: Path, progress: Progress = iter) -> Run:
-    return StoredRun(folder).read(progress)

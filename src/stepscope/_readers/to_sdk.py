@@ -1,4 +1,4 @@
-"""Turns a stored line back into the SDK's objects.
+"""Turns a stored request back into the SDK's objects.
 
 Whatever an exporter could not encode raises here, so that it counts as a damaged line.
 """
@@ -33,16 +33,16 @@ class Reading(NamedTuple):
     metrics: Metrics
 
 
-def spans(line: bytes) -> Iterator[ReadableSpan]:
-    for group in otlp.required(otlp.decode(line).resource_spans):
+def spans(request: otlp.Request) -> Iterator[ReadableSpan]:
+    for group in otlp.required(request.resource_spans):
         resource = _resource(group)
         for scoped in group.scope_spans or ():
             scope = _scope(scoped)
             yield from (_span(span, resource, scope) for span in scoped.spans or ())
 
 
-def readings(line: bytes) -> Iterator[Reading]:
-    for group in otlp.required(otlp.decode(line).resource_metrics):
+def readings(request: otlp.Request) -> Iterator[Reading]:
+    for group in otlp.required(request.resource_metrics):
         metrics = []
         for scoped in group.scope_metrics or ():
             scope = _scope(scoped)
@@ -106,7 +106,7 @@ def _metric(metric: otlp.Metric) -> sdk.Metric | None:
 
 
 def _temporality(data: otlp.Data[Any]) -> sdk.AggregationTemporality:
-    return sdk.AggregationTemporality(data.aggregation_temporality)
+    return sdk.AggregationTemporality(data.temporality)
 
 
 def _points(data: otlp.Data[Any], convert: Callable[[Any], T]) -> list[T]:

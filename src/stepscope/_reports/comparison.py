@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from stepscope._reports import summary
+from stepscope._reports.gate import Outcome
 from stepscope._reports.text import LABEL, field
 from stepscope._run import Run
-from stepscope._wording import count, duration
+from stepscope._wording import count, duration, printable
 from stepscope.advisor._comparison import WAITING, Change, Comparison
 
 _CAUSES = 3
 _MINOR = 0.15  # of the largest change; smaller ones show in the table alone
 
 
-def render(old: Run, new: Run, comparison: Comparison, limit: float | None = None) -> Text:
-    """`limit` is the growth, as a share, above which the comparison fails."""
+def render(old: Run, new: Run, comparison: Comparison, outcome: Outcome | None = None) -> Text:
     sections = [
         [*field("Old", _about(old)), *field("New", _about(new))],
         list(field("Loops", comparison.loops)),
@@ -25,7 +25,7 @@ def render(old: Run, new: Run, comparison: Comparison, limit: float | None = Non
             *map(_row, comparison.phases),
         ],
         [line for caveat in comparison.caveats for line in field("Note", caveat)],
-        [] if limit is None else [_outcome(comparison, limit)],
+        [_outcome(outcome)] if outcome else [],
     ]
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
@@ -70,12 +70,6 @@ def _row(phase: Change) -> Text:
     return Text.assemble(f"{phase.name:<{LABEL}}{old:>10}{new:>10}", (f"{change:>11}", style))
 
 
-def _outcome(comparison: Comparison, limit: float) -> Text:
-    allowed = f"{limit * 100:g}%"
-    if comparison.is_slower_by(limit):
-        label, text = ("FAIL", "bold red"), f"The time per step has grown by more than {allowed}."
-    elif comparison.growth > limit:
-        label, text = ("PASS", "bold green"), f"The growth is over {allowed}, but within the noise."
-    else:
-        label, text = ("PASS", "bold green"), f"The time per step has not grown by over {allowed}."
-    return Text.assemble((f"{label[0]:<{LABEL}}", label[1]), text)
+def _outcome(outcome: Outcome) -> Text:
+    word, style = ("PASS", "bold green") if outcome.passes else ("FAIL", "bold red")
+    return Text.assemble((f"{word:<{LABEL}}", style), printable(outcome.reason))

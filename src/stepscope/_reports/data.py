@@ -22,6 +22,7 @@ def as_dict(run: Run, findings: list[Finding]) -> dict[str, Any]:
         "run": run.name,
         "state": run.state or None,
         "verdict": (attempts.bad_ending(run) or [summary.verdict(run, findings).split()[0]])[0],
+        "complete": not run.is_partial,
         "inference": run.typical.is_inference,
         **_totals(run.typical),
         "wall": {"seconds": sum(wall.values()), **wall} if wall else None,
@@ -56,6 +57,7 @@ def as_dict(run: Run, findings: list[Finding]) -> dict[str, Any]:
         ],
         "dropped": [dataclasses.asdict(dropped) for dropped in run.dropped],
         "notes": list(run.notes),
+        "gaps": list(run.gaps),
     }
 
 

@@ -52,7 +52,11 @@ class LoopRow(NamedTuple):
 
 
 def ending(run: Run) -> str:
-    return attempts.in_words(run.state)
+    return with_caveat(attempts.in_words(run.state), run)
+
+
+def with_caveat(state: str, run: Run) -> str:
+    return ", ".join(filter(None, [state, "incomplete data" * run.is_partial]))
 
 
 def headline(run: Run) -> str:

@@ -354,6 +354,8 @@ class Runtime:
 
     def refresh(self) -> None:
         self.loops.aggregate()
+        if (size := self.identity.rank_and_size()[1]) > 1:  # it may be learnt late
+            self.metrics.gauge(names.WORLD_SIZE).set(size)
         for listener in self.listeners.collection:
             listener()
 

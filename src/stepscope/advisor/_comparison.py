@@ -244,7 +244,7 @@ def _shares(rank: Rank, phase: str) -> list[tuple[str, float]]:
 def _caveats(old: Run, new: Run, noise: float | None, crowding: float) -> list[str]:
     ranks = old.typical, new.typical
     batches = [rank.samples / rank.steps for rank in ranks]
-    caveats = [note for run in (old, new) if run.is_partial for note in run.notes]
+    caveats = [f"In run {run.name!r}: {gap}" for run in (old, new) for gap in run.gaps]
     if noise is None:
         caveats.append(
             f"The faster run is too brief to show its noise, so {ASSUMED_NOISE:.0%} is assumed."

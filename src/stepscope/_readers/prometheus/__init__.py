@@ -1,18 +1,19 @@
 """Reads runs from Prometheus, VictoriaMetrics or another store that speaks PromQL."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 
 from stepscope import _names as names
-from stepscope._readers.attempts import Process, build_attempts
+from stepscope._readers.attempts import Process, by_attempt
 from stepscope._readers.builder import RunBuilder
 from stepscope._readers.prometheus._client import Client
 from stepscope._readers.prometheus._fetch import fetch
 from stepscope._readers.prometheus._points import Points
 from stepscope._readers.prometheus._queries import Queries
 from stepscope._readers.prometheus._search import LONGEST_PAUSE_DAYS, Found, find, recent_names
-from stepscope._run import KILLED, SILENT, Attempt, Run
+from stepscope._run import KILLED, SILENT, Run
 from stepscope._text import exportable
 
 _SILENT_AFTER_SECONDS = 300.0
@@ -36,27 +37,19 @@ def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
         points.add(series)
     points.finish()
     _notice_silence(points.processes)
-    run = builder.build(points.processes)
-    run = dataclasses.replace(run, is_partial=bool(client.warnings))
+    run = builder.build(points.processes).with_gaps(_warnings(client))
     return dataclasses.replace(run, notes=(*run.notes, *_notes(run, found, client)))
 
 
 def _notice_silence(processes: list[Process]) -> None:
     """One that the next attempt has replaced was killed. Of any other, a store cannot tell."""
-    attempts = build_attempts(processes)
-    for process in processes:
-        if process.state != names.RUNNING:
-            continue
-        if _is_replaced(process, attempts):
+    for process in itertools.chain(*by_attempt(processes)[:-1]):
+        if process.state == names.RUNNING and process.trains:
             process.state = KILLED
-        elif time.time() - process.last_heard > _SILENT_AFTER_SECONDS:
+    for process in processes:
+        is_silent = time.time() - process.last_heard > _SILENT_AFTER_SECONDS
+        if process.state == names.RUNNING and is_silent:
             process.state = SILENT
-
-
-def _is_replaced(process: Process, attempts: tuple[Attempt, ...]) -> bool:
-    if len(attempts) < 2 or not process.trains:
-        return False
-    return process.first_heard <= attempts[-1].started and process.last_heard <= attempts[-2].ended
 
 
 def _warnings(client: Client) -> Iterator[str]:
@@ -64,7 +57,6 @@ def _warnings(client: Client) -> Iterator[str]:
 
 
 def _notes(run: Run, found: Found, client: Client) -> Iterator[str]:
-    yield from _warnings(client)
     if found.has_namesake:
         yield (
             f"An earlier job had this name, more than {LONGEST_PAUSE_DAYS} days before. "

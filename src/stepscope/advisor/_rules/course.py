@@ -16,7 +16,7 @@ def has_verdict(run: Run) -> bool:
 
 def not_enough_steps(run: Run) -> Iterator[Finding]:
     steps = run.typical.steps
-    if not has_verdict(run):
+    if not (has_verdict(run) or run.is_partial):
         yield Finding(
             "not_enough_steps",
             "info",
