@@ -316,7 +316,18 @@ def test_a_missing_run_is_named(store):
 
 def test_a_warning_of_the_store_reaches_the_report(store):
     store.series, store.extra = process(hours_ago(1), 9), {"warnings": ["shard 2 is down"]}
-    assert read_run(store.url, None, []).notes == ("The store warns: shard 2 is down",)
+    run = read_run(store.url, None, [])
+    assert run.notes == run.gaps == ("The store warns: shard 2 is down",)
+
+
+def test_a_rank_that_the_store_lacks_is_a_gap(store):
+    store.series = merged(*(process(hours_ago(1), 9, rank=rank) for rank in (0, 2)))
+    labels, samples = store.series[0]
+    labels = {key: value for key, value in labels.items() if key != "value"}
+    size = {**labels, "__name__": "stepscope_world_size"}
+    store.series.append((size, [(time, 4) for time, _ in samples]))
+    (gap,) = read_run(store.url, "resnet", []).gaps
+    assert gap == "There is no data from ranks 1, 3 (the job has 4 ranks)."
 
 
 def test_headers_and_credentials_go_with_every_request(store, capsys):

@@ -158,6 +158,13 @@ def test_too_few_steps_are_an_input_error(short):
         ("old slow --fail-above 10%", 1, "[bold]\\x1b[2Jlog (train.py:3)"),
         ("old slow --fail-above 60", 0, "PASS"),
         ("slow old --fail-above 0", 0, "FASTER"),
+        ("old crashed", 0, "NO CHANGE"),
+        ("old crashed --fail-above 50", 1, "The job raised ValueError after 600 steps"),
+        ("crashed old --fail-above 50", 0, "PASS"),
+        ("old killed --fail-above 50", 1, "The job was killed"),
+        ("killed old --fail-above 50", 2, "has no ending"),
+        ("old stopped --fail-above 50", 1, "stopped by SIGTERM"),
+        ("stopped stopped --fail-above 50", 0, "PASS"),
         ("old short", 2, "a comparison needs 10"),
         ("old slow --fail-above nan", 2, "takes a percentage"),
         ("old slow --fail-above -5", 2, "takes a percentage"),
@@ -167,6 +174,8 @@ def test_the_command(arguments, status, said, monkeypatch, capsys):
     functions = sampled("other", **{"[bold]\x1b[2Jlog": (6, 3)})
     slow = job(every(1, "other", 0.01), functions=functions)
     runs = {"old": job(), "same": job(seed=1), "slow": slow, "short": job(steps=5)}
+    endings = {"crashed": "ValueError", "killed": "killed", "stopped": "SIGTERM"}
+    runs |= {name: job(state=state) for name, state in endings.items()}
     monkeypatch.setattr(RunStore, "reader", lambda _, name: lambda: runs[name])
     assert main(["compare", *arguments.split()]) == status
     assert said in "".join(capsys.readouterr())

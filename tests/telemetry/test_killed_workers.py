@@ -1,5 +1,6 @@
 """Workers that train off the main thread, and are killed when they finish."""
 
+import shutil
 import signal
 import threading
 import time
@@ -106,6 +107,30 @@ def test_a_tail_is_not_counted_after_the_line_that_replaces_it_nor_when_damaged(
         tail.write_bytes(content)
         run = read_run(folder)
         assert (run.typical.steps, run.state, run.notes) == (worker.steps, "finished", ())
+
+
+def test_copies_of_tails_count_once_and_a_tail_shows_that_lines_are_missing(folder, monkeypatch):
+    worker = aged()
+    for turn, _ in enumerate(worker.turns("_store", 3)):
+        for path in list(folder.glob("metrics-*")):
+            if " " not in path.name:
+                shutil.copy(path, path.with_stem(f"{path.stem} {turn}"))
+    assert len(list(folder.glob("*.tail"))) > 3
+    assert read_run(folder).typical.steps == worker.steps
+    *_, last = Replay(folder, pytest.fail).metrics()
+    sent = {m.name: m.data for m in last.resource_metrics[0].scope_metrics[0].metrics}
+    assert sent[names.STEPS.name].data_points[0].value == worker.steps
+
+    for copy in list(folder.glob("metrics-* *")):
+        copy.unlink()
+    (path,) = folder.glob("metrics-*.jsonl")
+    stored = path.read_bytes()
+    path.write_bytes(stored.replace(b"\n", b"\r\n"))
+    later = time.time() + 121
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert (read_run(folder).typical.steps, read_run(folder).gaps) == (worker.steps, ())
+    path.write_bytes(stored[:-100])
+    assert "breaks off" in read_run(folder).gaps[0]
 
 
 def test_one_on_another_host_has_ended_once_its_tail_is_old(folder, monkeypatch):

@@ -38,7 +38,7 @@ def command(name: str | None, form: str, output: Path | None, source: Source, fo
     if name and isinstance(source, RunStore) and _is_mindspore(Path(name)):
         _write(*_mindspore_report(Path(name)), form, output, all_in_full=True)
         return
-    read = source.reader(name, with_traces=form == "html")
+    read = source.reader(name, with_traces=form == "html", again=follow)
     run = read()
     if follow and form == "text" and not output and terminal.console().is_terminal:
         with Live(console=terminal.console(), auto_refresh=False) as screen:

@@ -21,12 +21,13 @@ class Listing(NamedTuple):
 
 
 class RunStore:
-    def reader(self, name: str | None, with_traces: bool = False) -> Read:
+    def reader(self, name: str | None, with_traces: bool = False, again: bool = False) -> Read:
+        """`again` allows more than one read."""
         folder = find_run(name)
         stored = StoredRun(folder)
 
         def read() -> Run:
-            run = stored.read(terminal.with_progress)
+            run = stored.read(terminal.with_progress, is_last=not again)
             if with_traces:
                 from stepscope._readers.traces import with_slowest_steps
 
@@ -46,7 +47,7 @@ class MetricsStore:
     url: str
     headers: tuple[str, ...]
 
-    def reader(self, name: str | None, with_traces: bool = False) -> Read:
+    def reader(self, name: str | None, with_traces: bool = False, again: bool = False) -> Read:
         """It has no traces."""
         from stepscope._readers import prometheus
 

@@ -21,10 +21,8 @@ T = TypeVar("T")
 Writer = tuple[int, Labels]  # a process's rank, and the rest of its resource
 
 DELTA = 1
-_TEMPORALITIES = {
-    f"AGGREGATION_TEMPORALITY_{name}": number
-    for number, name in enumerate(("UNSPECIFIED", "DELTA", "CUMULATIVE"))
-}
+# OTLP asks for the number, but protobuf's own printers write the name.
+_TEMPORALITIES = {"AGGREGATION_TEMPORALITY_DELTA": DELTA, "AGGREGATION_TEMPORALITY_CUMULATIVE": 2}
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -69,14 +67,8 @@ class ExponentialPoint(HistogramPoint):
 
 class Data(_Message, Generic[T]):
     data_points: list[T] | None = None
-    aggregation_temporality: int | str = 0
+    aggregation_temporality: int = 0
     is_monotonic: bool = False
-
-    @property
-    def temporality(self) -> int:
-        """OTLP asks for the number, but protobuf's own printers write the name."""
-        stored = self.aggregation_temporality
-        return int(_TEMPORALITIES.get(stored, stored)) if isinstance(stored, str) else stored
 
 
 class Metric(_Message):
@@ -145,6 +137,9 @@ class Request(_Message):
     resource_spans: list[Group] | None = None
 
 
+_DECODER = msgspec.json.Decoder(Request, strict=False)
+
+
 class Stamp(NamedTuple):
     """What tells a request from all others, whatever its spelling."""
 
@@ -155,14 +150,16 @@ class Stamp(NamedTuple):
 
 def decode(line: str) -> Request:
     try:
-        return msgspec.json.decode(line, type=Request, strict=False)
-    except ValueError:  # also for a lone surrogate and a bare NaN
-        return msgspec.convert(json.loads(line, object_hook=_undecoded), Request, strict=False)
+        return _DECODER.decode(line)
+    except ValueError:  # also for a lone surrogate, a bare NaN and a temporality's name
+        return msgspec.convert(json.loads(line, object_hook=_as_declared), Request, strict=False)
 
 
-def _undecoded(message: dict[str, Any]) -> dict[str, Any]:
+def _as_declared(message: dict[str, Any]) -> dict[str, Any]:
     if "attributes" in message:
         message["attributes"] = msgspec.Raw(json.dumps(message["attributes"]))
+    if isinstance(name := message.get("aggregationTemporality"), str):
+        message["aggregationTemporality"] = _TEMPORALITIES.get(name, name)
     return message
 
 
@@ -179,18 +176,26 @@ def spans(request: Request) -> Iterator[Span]:
 
 
 def stamp(request: Request) -> Stamp:
-    """By the ids of its spans, or by the name and the first point's times of each metric."""
-    groups = request.resource_metrics or request.resource_spans or ()
+    """By its spans' ids, or by its time and what it counts, since a job may stop its clock."""
     marks: list[object] = []
     time = 0
-    for scoped in (s for group in groups for s in group.scope_metrics or group.scope_spans or ()):
-        marks += [(span.trace_id, span.span_id) for span in scoped.spans or ()]
-        for metric in scoped.metrics or ():
-            data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram
-            if data and (points := data.data_points):
-                time = points[0].time_unix_nano or 0
-                marks += metric.name, len(points), int(points[0].start_time_unix_nano), time
-    return Stamp(writer_of(request), time, hash(tuple(marks)))
+    for group in request.resource_metrics or ():
+        for scoped in group.scope_metrics or ():
+            counted = 0.0
+            for metric in scoped.metrics or ():
+                if metric.sum and (points := metric.sum.data_points):
+                    counted += points[0].as_int or points[0].as_double
+                time = time or _time(metric)
+            marks += len(scoped.metrics or ()), counted.hex()  # a NaN has no fixed hash
+    for group in request.resource_spans or ():
+        for scoped in group.scope_spans or ():
+            marks += [(span.trace_id, span.span_id) for span in scoped.spans or ()]
+    return Stamp(writer_of(request), time, hash((time, *marks)))
+
+
+def _time(metric: Metric) -> int:
+    data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram
+    return (data and data.data_points and data.data_points[0].time_unix_nano) or 0
 
 
 def writer_of(request: Request) -> Writer:

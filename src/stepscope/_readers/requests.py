@@ -27,6 +27,7 @@ class Tail(Generic[T]):
     written: float
     writers: set[Writer]
     news: list[T]  # what it adds to the lines read
+    is_ahead: bool = False  # of them, so that some are missing
 
 
 @dataclass
@@ -70,14 +71,15 @@ class Requests:
             request = otlp.decode(line)
             return otlp.stamp(request), list(parse(request))
 
+        writers = self.writers[path]
         for stamp, parsed in self._files.setdefault(path, Lines(path, self._warn)).read(parse_line):
-            self.writers[path].add(stamp.writer)
+            writers.add(stamp.writer)
             yield parsed if self._pasts[stamp.writer].add(stamp) else []
 
     def tails(self, parse: Parse[T]) -> dict[Writer, Tail[T]]:
         """Each writer's latest. Ask for them when all files have been read."""
         tails = [tail for file in self._files.values() if (tail := self._tail(file, parse))]
-        tails.sort(key=lambda tail: (tail.written, bool(tail.news)))
+        tails.sort(key=lambda tail: (tail.written, not tail.is_ahead))
         return {writer: tail for tail in tails for writer in tail.writers}
 
     def unread(self) -> Iterator[str]:
@@ -103,9 +105,11 @@ class Requests:
             with contextlib.suppress(*_UNUSABLE), lines.open_stored(path) as stored:
                 first, _, line = lines.as_text(stored.read(lines.MAX_LINE_BYTES)).partition("\n")
                 head = json.loads(first)
-                if line and head["follows"] == file.offset:
+                written, grown = float(head["time"]), file.offset - head["follows"]
+                if line and grown >= 0:
                     stamp = otlp.stamp(request := otlp.decode(line))
-                    if stamp.time >= self._pasts[stamp.writer].latest:
-                        return Tail(float(head["time"]), {stamp.writer}, list(parse(request)))
-                return Tail(float(head["time"]), self.writers[file.path], [])
+                    # A file also grows when its line ends are converted.
+                    if stamp.time >= self._pasts[stamp.writer].latest + bool(grown):
+                        return Tail(written, {stamp.writer}, list(parse(request)))
+                return Tail(written, self.writers[file.path], [], is_ahead=grown < 0)
         return None

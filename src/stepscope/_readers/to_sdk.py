@@ -106,7 +106,7 @@ def _metric(metric: otlp.Metric) -> sdk.Metric | None:
 
 
 def _temporality(data: otlp.Data[Any]) -> sdk.AggregationTemporality:
-    return sdk.AggregationTemporality(data.temporality)
+    return sdk.AggregationTemporality(data.aggregation_temporality)
 
 
 def _points(data: otlp.Data[Any], convert: Callable[[Any], T]) -> list[T]:

@@ -7,6 +7,8 @@ from stepscope._reports import attempts
 from stepscope._run import KILLED, SILENT, Run
 from stepscope.advisor._comparison import Comparison
 
+_MAX_GAPS = 3
+
 
 class Outcome(NamedTuple):
     passes: bool
@@ -15,11 +17,12 @@ class Outcome(NamedTuple):
 
 def check_runs(old: Run, new: Run) -> None:
     """Refuses runs from which a pass would mean nothing."""
-    lacks = [(run, "; ".join(run.gaps)) for run in (old, new) if run.is_partial]
+    whole = "--fail-above needs both runs whole"
+    if partial := next((run for run in (old, new) if run.is_partial), None):
+        gaps = "; ".join(gap.removesuffix(".") for gap in partial.gaps[:_MAX_GAPS])
+        raise InputError(f"{whole}, and {partial.name!r} is not: {gaps}")
     if old.state in (KILLED, SILENT):
-        lacks.append((old, "it has no ending, so its job was killed or its data was cut short"))
-    for run, cause in lacks:
-        raise InputError(f"--fail-above needs both runs whole, and {run.name!r} is not: {cause}")
+        raise InputError(f"{whole}, and {old.name!r} has no ending: it was killed, or cut short")
     if len(old.loops) != len(new.loops):
         had, has = (len(run.loops) or 1 for run in (old, new))
         raise InputError(f"--fail-above needs as many loops in both runs, not {had} and {has}")
