@@ -36,15 +36,15 @@ RANK = """
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """With the files `metrics-node-RANK-0.jsonl`, and traces of rank 0 alone."""
+    """With the files `metrics-node-RANK-000000.jsonl`, and traces of rank 0 alone."""
     home = tmp_path_factory.mktemp("job")
     folder, script = home / ".stepscope" / "run", jobs.write_script(home, RANK)
     for rank in range(3):
         variables = {"STEPSCOPE_DIR": ".stepscope", "STEPSCOPE_RUN": "run"}
         jobs.run([*jobs.PLAIN, script, rank], home, STEPSCOPE_TRACE_RANKS="1", **variables)
         for path in list(folder.glob("*.jsonl")):
-            if not path.stem.endswith("-0"):
-                path.rename(folder / f"{path.name.partition('-')[0]}-node-{rank}-0.jsonl")
+            if not path.stem.endswith("-000000"):
+                path.rename(folder / f"{path.name.partition('-')[0]}-node-{rank}-000000.jsonl")
     return folder
 
 
@@ -54,7 +54,7 @@ def folder(original, tmp_path):
 
 
 def metrics(folder, rank):
-    return folder / f"metrics-node-{rank}-0.jsonl"
+    return folder / f"metrics-node-{rank}-000000.jsonl"
 
 
 def whole_result(folder):
@@ -155,7 +155,7 @@ def assert_gap(original, folder, cause, capsys):
 
 
 @pytest.mark.parametrize(
-    ("rank", "cause"), [(0, "metrics-node-0-0.jsonl is missing"), (1, "rank 1"), (2, "rank 2")]
+    ("rank", "cause"), [(0, "metrics-node-0-000000.jsonl is missing"), (1, "rank 1"), (2, "rank 2")]
 )
 def test_a_missing_rank_is_named(original, folder, rank, cause, capsys, monkeypatch):
     metrics(folder, rank).unlink()
@@ -258,11 +258,15 @@ def test_the_manifests_fault_is_named_by_any_way_in(folder, content, cause, caps
         assert f"run.json {cause}" in "".join(capsys.readouterr())
 
 
-def test_a_folder_above_the_runs_gives_the_run_or_says_where_it_is(original, capsys):
-    home = original.parents[1]
-    assert main(["report", str(home)]) == 0
+def test_a_folder_above_the_runs_gives_the_run_or_says_where(folder, tmp_path, capsys, monkeypatch):
+    store = tmp_path / "project" / ".stepscope"
+    store.mkdir(parents=True)
+    folder = folder.rename(store / "run")
+    monkeypatch.chdir(tmp_path)
+    assert main(["report", "project"]) == 0
     assert "40 steps" in capsys.readouterr().out
-    assert main(["report", str(home.parent)]) == 2
-    assert "there are some further down, in" in capsys.readouterr().err
-    assert main(["report", str(metrics(original, 0))]) == 2
+    for arguments in (["report", "."], ["report"], ["list"]):
+        main(arguments)
+        assert "there are some in project/.stepscope" in "".join(capsys.readouterr())
+    assert main(["report", str(metrics(folder, 0))]) == 2
     assert "is a file" in capsys.readouterr().err

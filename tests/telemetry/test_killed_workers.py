@@ -111,8 +111,8 @@ def test_a_tail_is_not_counted_after_the_line_that_replaces_it_nor_when_damaged(
 
 def test_copies_of_tails_count_once_and_a_tail_shows_that_lines_are_missing(folder, monkeypatch):
     worker = aged()
-    for turn, _ in enumerate(worker.turns("_store", 3)):
-        for path in list(folder.glob("metrics-*")):
+    for turn, _ in enumerate(worker.turns("_store", 45)):
+        for path in list(folder.glob("metrics-*")) if turn % 7 == 0 else ():
             if " " not in path.name:
                 shutil.copy(path, path.with_stem(f"{path.stem} {turn}"))
     assert len(list(folder.glob("*.tail"))) > 3

@@ -13,7 +13,7 @@ from rich.text import Text
 from stepscope._cli import say, terminal
 from stepscope._cli.sources import MetricsStore, Read, Source, with_source
 from stepscope._errors import InputError
-from stepscope._readers.files import runs_further_down, store_root
+from stepscope._readers.files import runs_nearby, store_root
 from stepscope._reports import summary
 from stepscope._wording import count, duration, figure, printable
 from stepscope.advisor._rules import advise
@@ -49,7 +49,7 @@ def command(source: Source, days: float | None, limit: int | None) -> None:
     elif runs := source.listing().runs:
         _show(map(_row, runs))
     else:
-        said = filter(None, [f"No runs in {store_root()}", runs_further_down(store_root())])
+        said = filter(None, [f"No runs in {store_root()}", runs_nearby(store_root())])
         click.echo(printable(f"{'; '.join(said)}."))
 
 

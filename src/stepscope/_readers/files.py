@@ -12,8 +12,8 @@ from stepscope_exporters._layout import DEFAULT_ROOT, FORMAT_VERSION, MANIFEST, 
 
 _MAX_MANIFEST_BYTES = 1 << 16
 _MANIFESTS = (MANIFEST, MANIFEST + lines.GZIPPED)
-_SIGNS_OF_A_RUN = (*_MANIFESTS, "metrics-*-*-*.jsonl*", "traces-*-*-*.jsonl*")
-_FURTHER_DOWN = ("*/*", "*/*/*")
+_PROCESS = "*-*-" + "[0-9a-f]" * 6  # its host, pid and id
+_SIGNS_OF_A_RUN = (*_MANIFESTS, f"metrics-{_PROCESS}*.jsonl*", f"traces-{_PROCESS}*.jsonl*")
 
 
 def store_root() -> Path:
@@ -46,13 +46,16 @@ def find_run(name_or_folder: str | None) -> Path:
         root, advice = given, f"a run's folder has {MANIFEST} and metrics-*.jsonl"
     if runs := stored_runs(root):
         return runs[-1]
-    raise InputError(f"no runs in {root}; {runs_further_down(root) or advice}")
+    raise InputError(f"no runs in {root}; {runs_nearby(root) or advice}")
 
 
-def runs_further_down(root: Path) -> str:
-    """Says where, if there are some."""
-    found = itertools.chain(*(root.glob(f"{below}/{MANIFEST}") for below in _FURTHER_DOWN))
-    return next((f"there are some further down, in {path.parents[1]}" for path in found), "")
+def runs_nearby(root: Path) -> str:
+    """Says where, if there are some further down, or in the store of a folder beside it."""
+    beside = [f"*/{DEFAULT_ROOT}/*/{MANIFEST}"] * (root.name == DEFAULT_ROOT)
+    found = itertools.chain(
+        root.glob(f"*/*/{MANIFEST}"), root.glob(f"*/*/*/{MANIFEST}"), *map(root.parent.glob, beside)
+    )
+    return next((f"there are some in {path.parents[1]}" for path in found), "")
 
 
 def run_name(folder: Path) -> str:

@@ -29,7 +29,7 @@ _POINTS_PER_BATCH = 1000
 
 
 class Replay:
-    """Memory follows the number of processes and series, and hardly the length of the run."""
+    """Memory follows the number of processes and series; a stored line adds eight bytes."""
 
     def __init__(self, folder: Path, warn: Callable[[str], object]) -> None:
         run_name(folder)  # refuses a newer format
