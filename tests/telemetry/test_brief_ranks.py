@@ -109,7 +109,7 @@ def test_anothers_provider_gets_the_same_choice(monkeypatch, rank, setting, is_f
     for name in ("/tensorflow/core/graph_runs", "stepscope.mine"):
         runtime.registry.declare(names.Definition("counter", name, "", "")).add((), 1)
 
-    detail = {names.STEP_DURATION.name, "tensorflow.core.graph_runs"}
+    detail = {names.STEP_DURATION.name, names.WORLD_SIZE.name, "tensorflow.core.graph_runs"}
     assert set(recording.metrics()) == {names.STEPS.name, "stepscope.mine"} | (
         detail if is_full else set()
     )
