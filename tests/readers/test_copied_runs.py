@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 
+import psutil
 import pytest
 
 from stepscope import _names as names
@@ -270,3 +271,9 @@ def test_a_folder_above_the_runs_gives_the_run_or_says_where(folder, tmp_path, c
         assert "there are some in project/.stepscope" in "".join(capsys.readouterr())
     assert main(["report", str(metrics(folder, 0))]) == 2
     assert "is a file" in capsys.readouterr().err
+
+
+def test_export_holds_no_file_open_between_its_lines(original):
+    batches = Replay(original, pytest.fail).metrics()
+    next(batches)
+    assert not [file for file in psutil.Process().open_files() if str(original) in file.path]

@@ -1,5 +1,6 @@
 """Reads one file of JSON lines without trusting it."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -21,13 +22,14 @@ _BUFFER_BYTES = 1 << 16  # several lines, where the default holds less than one
 _HEAD_BYTES = 1 << 12  # enough for the writer and a time
 
 
-def open_stored(path: Path) -> io.BufferedIOBase:
-    file = io.BufferedReader(_Unheld(path), _BUFFER_BYTES)
-    return gzip.GzipFile(fileobj=file) if path.suffix == GZIPPED else file
+@contextlib.contextmanager
+def open_stored(path: Path, among_many: bool = False) -> Iterator[io.BufferedIOBase]:
+    with io.BufferedReader((_Unheld if among_many else io.FileIO)(path), _BUFFER_BYTES) as file:
+        yield gzip.GzipFile(fileobj=file) if path.suffix == GZIPPED else file
 
 
 def as_text(stored: bytes) -> str:
-    return stored.decode("utf-8-sig")
+    return stored.removeprefix(codecs.BOM_UTF8).decode()  # the codec `utf-8-sig` is slow
 
 
 class Lines:
@@ -39,12 +41,12 @@ class Lines:
         self._warn = warn
         self._number = 0
 
-    def read(self, parse: Callable[[str], T]) -> Iterator[T]:
+    def read(self, parse: Callable[[str], T], among_many: bool = False) -> Iterator[T]:
         """A damaged line costs only itself. A torn last one, as a kill leaves, goes unremarked."""
         if self.damaged >= MAX_DAMAGED_LINES:
             return
         try:
-            with open_stored(self.path) as file:
+            with open_stored(self.path, among_many) as file:
                 file.seek(self.offset)
                 yield from self._read(file, parse)
         except BAD_GZIP as error:

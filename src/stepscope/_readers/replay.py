@@ -81,7 +81,7 @@ class Replay:
             self._warn(gap)
 
     def _read(self, stored: Requests, path: Path, parse: Parse[T]) -> Iterator[T]:
-        for parsed in stored.read(path, parse):
+        for parsed in stored.read(path, parse, among_many=True):
             self.lines_read += 1
             yield from parsed
 

@@ -64,15 +64,16 @@ class Requests:
     def count_lines(self) -> int:
         return sum(Lines(path, self._warn).count() for path in self.paths())
 
-    def read(self, path: Path, parse: Parse[T]) -> Iterator[list[T]]:
-        """A list for each line, which is empty for a repeat."""
+    def read(self, path: Path, parse: Parse[T], among_many: bool = False) -> Iterator[list[T]]:
+        """A list for each line, empty for a repeat. `among_many` that are read side by side."""
 
         def parse_line(line: str) -> tuple[otlp.Stamp, list[T]]:
             request = otlp.decode(line)
             return otlp.stamp(request), list(parse(request))
 
         writers = self.writers[path]
-        for stamp, parsed in self._files.setdefault(path, Lines(path, self._warn)).read(parse_line):
+        file = self._files.setdefault(path, Lines(path, self._warn))
+        for stamp, parsed in file.read(parse_line, among_many):
             writers.add(stamp.writer)
             yield parsed if self._pasts[stamp.writer].add(stamp) else []
 
