@@ -39,7 +39,7 @@ def command(name: str | None, form: str, output: Path | None, source: Source, fo
     if name and isinstance(source, RunStore) and (profile := _mindspore_folder(name)):
         _write(*_mindspore_report(profile), form, output, all_in_full=True)
         return
-    read = source.reader(name, with_traces=form == "html")
+    read = source.reader(name, with_traces=form == "html", again=follow)
     run = read()
     if follow and form == "text" and not output and terminal.console().is_terminal:
         with Live(console=terminal.console(), auto_refresh=False) as screen:
@@ -77,7 +77,7 @@ def _mindspore_report(folder: Path) -> tuple[Run, list[Finding]]:
         )
         for advice in advice_for(folder, warnings.append)
     ]
-    return Run(str(folder), notes=tuple(warnings), is_partial=bool(warnings)), findings
+    return Run(str(folder)).with_gaps(warnings), findings
 
 
 def _follow(run: Run, read: Callable[[], Run], show: Callable[[Run], object]) -> None:

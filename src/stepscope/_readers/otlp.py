@@ -8,7 +8,7 @@ import base64
 import functools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,6 +17,12 @@ from stepscope import _text as text
 from stepscope._readers.totals import Labels
 
 T = TypeVar("T")
+
+Writer = tuple[int, Labels]  # a process's rank, and the rest of its resource
+
+DELTA = 1
+# OTLP asks for the number, but protobuf's own printers write the name.
+_TEMPORALITIES = {"AGGREGATION_TEMPORALITY_DELTA": DELTA, "AGGREGATION_TEMPORALITY_CUMULATIVE": 2}
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -131,30 +137,70 @@ class Request(_Message):
     resource_spans: list[Group] | None = None
 
 
-def decode(line: bytes) -> Request:
-    try:  # as text, because msgspec checks the UTF-8 only of what it keeps
-        return msgspec.json.decode(line.decode(), type=Request, strict=False)
-    except ValueError:  # also for a byte order mark, a lone surrogate and a bare NaN
-        return msgspec.convert(json.loads(line, object_hook=_undecoded), Request, strict=False)
+_DECODER = msgspec.json.Decoder(Request, strict=False)
 
 
-def _undecoded(message: dict[str, Any]) -> dict[str, Any]:
+class Stamp(NamedTuple):
+    """What tells a request from all others, whatever its spelling."""
+
+    writer: Writer
+    time: int  # of its metrics
+    digest: int  # holds within this process only
+
+
+def decode(line: str) -> Request:
+    try:
+        return _DECODER.decode(line)
+    except ValueError:  # also for a lone surrogate, a bare NaN and a temporality's name
+        return msgspec.convert(json.loads(line, object_hook=_as_declared), Request, strict=False)
+
+
+def _as_declared(message: dict[str, Any]) -> dict[str, Any]:
     if "attributes" in message:
         message["attributes"] = msgspec.Raw(json.dumps(message["attributes"]))
+    if isinstance(name := message.get("aggregationTemporality"), str):
+        message["aggregationTemporality"] = _TEMPORALITIES.get(name, name)
     return message
 
 
-def metrics(line: bytes) -> Iterator[tuple[Group, Metric]]:
-    for group in required(decode(line).resource_metrics):
+def metrics(request: Request) -> Iterator[Metric]:
+    for group in required(request.resource_metrics):
         for scoped in required(group.scope_metrics):
-            for metric in required(scoped.metrics):
-                yield group, metric
+            yield from required(scoped.metrics)
 
 
-def spans(line: bytes) -> Iterator[Span]:
-    for group in required(decode(line).resource_spans):
+def spans(request: Request) -> Iterator[Span]:
+    for group in required(request.resource_spans):
         for scoped in required(group.scope_spans):
             yield from required(scoped.spans)
+
+
+def stamp(request: Request) -> Stamp:
+    """By its spans' ids, or by its time and what it counts, since a job may stop its clock."""
+    marks: list[object] = []
+    time = 0
+    for group in request.resource_metrics or ():
+        for scoped in group.scope_metrics or ():
+            counted = 0.0
+            for metric in scoped.metrics or ():
+                if metric.sum and (points := metric.sum.data_points):
+                    counted += points[0].as_int or points[0].as_double
+                time = time or _time(metric)
+            marks += len(scoped.metrics or ()), counted.hex()  # a NaN has no fixed hash
+    for group in request.resource_spans or ():
+        for scoped in group.scope_spans or ():
+            marks += [(span.trace_id, span.span_id) for span in scoped.spans or ()]
+    return Stamp(writer_of(request), time, hash((time, *marks)))
+
+
+def _time(metric: Metric) -> int:
+    data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram
+    return (data and data.data_points and data.data_points[0].time_unix_nano) or 0
+
+
+def writer_of(request: Request) -> Writer:
+    group, *_ = request.resource_metrics or request.resource_spans or [Group()]
+    return rank_and_labels(bytes((group.resource or Attributed()).attributes))
 
 
 def required(field: T | None) -> T:

@@ -252,6 +252,8 @@ class Runtime:
     def refresh(self) -> None:
         """The registry is about to be read."""
         self.loops.aggregate()
+        if (size := self.identity.rank_and_size()[1]) > 1:  # it may be learnt late
+            self.metrics.gauge(names.WORLD_SIZE).set(size)
         for listener in self.listeners.collection:
             listener()
 
