@@ -144,6 +144,13 @@ def test_the_average_step_is_found_by_its_label(tmp_path, rows, mean_ms, note):
     assert [note in warning for warning in warnings] == [True] * bool(note)
 
 
+def test_a_first_step_with_the_number_zero_is_not_the_average(tmp_path):
+    text = "step_num,iteration_interval\n0,0\n1,9000000\n2,9000000\n"
+    profile, [warning] = read(tmp_path, {TRACE: text})
+    assert (profile.intervals.each_ms, profile.intervals.mean_ms) == ((0, 90, 90), 90)
+    assert "no row of averages" in warning
+
+
 @pytest.mark.parametrize(
     ("rows", "computation_ms", "is_noted"),
     [

@@ -33,8 +33,7 @@ class CpuSamples(NamedTuple):
 
 def step_intervals(source: Source) -> StepIntervals:
     ticks = _ticks_by_step(source)
-    # In a trace of one step, MindSpore labels the averages 0.
-    mean: float | None = ticks.pop(None) if None in ticks else ticks.pop(0, None)
+    mean: float | None = ticks.pop(0 if _is_zero_the_average(ticks) else None, None)
     each = [ticks[step] for step in sorted(ticks, key=lambda step: step or 0)]
     steady = each[1:] or each  # MindSpore leaves the first step out of its averages
     if mean is None:
@@ -45,6 +44,14 @@ def step_intervals(source: Source) -> StepIntervals:
     elif source.ends_mid_line and steady and 0 < 5 * mean < fmean(steady):
         source.note(f"the average interval seems to lack its last digits; {CUT_SHORT}")
     return StepIntervals(tuple(value / TICKS_PER_MS for value in each), mean / TICKS_PER_MS)
+
+
+def _is_zero_the_average(ticks: dict[int | None, int]) -> bool:
+    """MindSpore gives it that label in a trace of one step. A mean lies between the extremes."""
+    others = [interval for step, interval in ticks.items() if step]
+    if None in ticks or 0 not in ticks:
+        return False
+    return len(others) < 2 or min(others) <= ticks[0] <= max(others)
 
 
 def _ticks_by_step(source: Source) -> dict[int | None, int]:
