@@ -32,4 +32,5 @@ def attribute_names(labels: tuple[str, ...], reserved: tuple[str, ...] = ()) -> 
 
 
 def number(value: float) -> float:
-    return float(value) if abs(value) > INT64_MAX else value
+    """The plus turns a bool, as in `num_workers=True`, into an integer."""
+    return float(value) if abs(value) > INT64_MAX else +value

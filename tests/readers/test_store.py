@@ -21,6 +21,7 @@ from stepscope._metrics.registry import Changes
 from stepscope._readers import files, lines
 from stepscope._readers.history import MAX_WINDOWS, History
 from stepscope._readers.store import StoredRun, read_run
+from stepscope._text import number
 from stepscope.advisor._rules import advise
 from stepscope_exporters._layout import run_folder
 from stepscope_exporters.store import StoreMetricExporter, StoreSpanExporter
@@ -187,3 +188,7 @@ def test_a_long_run_stays_small_and_still_shows_when_things_changed():
     assert long["stored MB"] < 100 / 4
     assert "It rose from" in long["evidence"]
     assert wide["ranks"] == 40
+
+
+def test_a_setting_that_is_a_bool_is_stored_as_an_integer():
+    assert [repr(number(value)) for value in (True, False, 2, 0.5)] == ["1", "0", "2", "0.5"]

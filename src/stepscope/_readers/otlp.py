@@ -23,6 +23,7 @@ Writer = tuple[int, Labels]  # a process's rank, and the rest of its resource
 DELTA = 1
 # OTLP asks for the number, but protobuf's own printers write the name.
 _TEMPORALITIES = {"AGGREGATION_TEMPORALITY_DELTA": DELTA, "AGGREGATION_TEMPORALITY_CUMULATIVE": 2}
+_BOOLS = {"False": 0, "True": 1}  # as the first release wrote a setting that was given as one
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -40,7 +41,10 @@ class Point(Attributed):
 
 class NumberPoint(Point):
     as_int: int | None = None
-    as_double: float = 0.0
+    as_double: float | None = None
+
+    def value(self) -> float:
+        return required(self.as_double) if self.as_int is None else self.as_int
 
 
 class Buckets(_Message):
@@ -151,15 +155,16 @@ class Stamp(NamedTuple):
 def decode(line: str) -> Request:
     try:
         return _DECODER.decode(line)
-    except ValueError:  # also for a lone surrogate, a bare NaN and a temporality's name
+    except ValueError:  # also for a lone surrogate, a bare NaN and a number's name
         return msgspec.convert(json.loads(line, object_hook=_as_declared), Request, strict=False)
 
 
 def _as_declared(message: dict[str, Any]) -> dict[str, Any]:
     if "attributes" in message:
         message["attributes"] = msgspec.Raw(json.dumps(message["attributes"]))
-    if isinstance(name := message.get("aggregationTemporality"), str):
-        message["aggregationTemporality"] = _TEMPORALITIES.get(name, name)
+    for key, numbers in ("aggregationTemporality", _TEMPORALITIES), ("asInt", _BOOLS):
+        if isinstance(name := message.get(key), str):
+            message[key] = numbers.get(name, name)
     return message
 
 
@@ -184,7 +189,7 @@ def stamp(request: Request) -> Stamp:
             counted = 0.0
             for metric in scoped.metrics or ():
                 if metric.sum and (points := metric.sum.data_points):
-                    counted += points[0].as_int or points[0].as_double
+                    counted += points[0].value()
                 time = time or _time(metric)
             marks += len(scoped.metrics or ()), counted.hex()  # a NaN has no fixed hash
     for group in request.resource_spans or ():

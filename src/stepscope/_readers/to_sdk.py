@@ -118,8 +118,7 @@ def _labels_and_times(point: otlp.Point) -> tuple[dict[str, Any], int, int]:
 
 
 def _number(point: otlp.NumberPoint) -> sdk.NumberDataPoint:
-    value = point.as_double if point.as_int is None else text.number(point.as_int)
-    return sdk.NumberDataPoint(*_labels_and_times(point), value)
+    return sdk.NumberDataPoint(*_labels_and_times(point), text.number(point.value()))
 
 
 def _histogram(point: Any) -> sdk.HistogramDataPoint:
