@@ -71,11 +71,18 @@ def test_the_report_has_the_same_figures_and_verdict(then, stepscope):
     assert [key for key in verdict if type(now_verdict[key]) is not type(verdict[key])] == []
 
 
+def test_its_attempt_is_as_long_as_its_steps_at_least(stepscope):
+    now = json.loads(stepscope("report", "run", "--format", "json"))
+    assert now["attempts"][0]["seconds"] >= now["seconds"] - 1e-6
+
+
 def test_it_is_listed_compared_and_shown(kept, then, stepscope, monkeypatch):
     monkeypatch.setenv("STEPSCOPE_DIR", str(kept))
     _, row = stepscope("list").splitlines()
     assert {then["run"], str(then["steps"]), then["state"]} <= set(row.split())
-    assert then["run"] in stepscope("compare", "run", "run", "--fail-above", "0")
+    assert then["run"] in stepscope("compare", "run", "run")
+    refused = 2 * (then["state"] == "killed")  # its last steps are missing
+    assert main(["compare", "run", "run", "--fail-above", "0"]) == refused
     for form in ("text", "html"):
         assert then["findings"][0]["culprit"] in stepscope("report", "run", "--format", form)
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from stepscope import _names as names
-from stepscope._readers.attempts import Process, build_attempts
+from stepscope._readers.attempts import Process, build_attempts, by_attempt
 from stepscope._reports import data, page, text
 from stepscope._run import Run
 from stepscope.advisor._rules import advise, time_lost
@@ -59,7 +59,9 @@ def life(rank, started, seconds, state, steps, startup=10, saved=None, resumed=N
 
 
 def run_of(*processes):
-    return Run("run", (runs.rank_of(runs.steady()),), attempts=build_attempts(processes))
+    return Run(
+        "run", (runs.rank_of(runs.steady()),), attempts=build_attempts(by_attempt(processes))
+    )
 
 
 def test_the_wall_time_is_split_over_the_attempts():
@@ -114,7 +116,7 @@ def test_work_done_again_is_told_only_where_it_is_known(first, second, redone):
     ],
 )
 def test_an_attempt_begins_when_a_rank_that_has_ended_comes_back(lives, ranks):
-    attempts = build_attempts(life(*each, "finished", 30) for each in lives)
+    attempts = build_attempts(by_attempt([life(*each, "finished", 30) for each in lives]))
     assert [attempt.ranks for attempt in attempts] == ranks
 
 
@@ -137,7 +139,7 @@ def test_a_stall_that_lasts_to_the_end_takes_nothing_from_the_steps(in_phase):
 
 def test_a_parent_is_no_restart_of_its_child():
     parent, child = life(0, 1000, 60, "finished", 20, startup=30), life(0, 1005, 15, "finished", 4)
-    assert len(build_attempts([child, parent])) == 1
+    assert len(build_attempts(by_attempt([child, parent]))) == 1
 
 
 def test_a_restart_that_fails_in_its_first_step(tmp_path):

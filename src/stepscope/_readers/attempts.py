@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from stepscope import _names as names
 from stepscope._readers.totals import Labels
@@ -51,9 +52,14 @@ class Process:
 
     @property
     def started(self) -> float:
-        """Older recordings do not say."""
-        known = self.gauge(names.START_TIME)
-        return min(known or math.inf, self.first_heard)
+        """Older recordings do not say, but it was before the time that they count."""
+        known = self.gauge(names.START_TIME) or self.last_heard - self.seconds
+        return min(known, self.first_heard)
+
+    @property
+    def seconds(self) -> float:
+        """In its loops. Those on several threads count once."""
+        return max(self.by(names.PHASE_TIME).total() - self.by(names.OVERLAP_TIME).total(), 0)
 
     @property
     def steps(self) -> int:
@@ -77,23 +83,37 @@ class Process:
         return found
 
 
-def by_attempt(processes: Sequence[Process]) -> list[list[Process]]:
-    """Without the helpers."""
-    return _group(_ranks_among(processes))
+Groups = list[list[Process]]  # for each attempt, its processes without the helpers
 
 
-def build_attempts(processes: Sequence[Process]) -> tuple[Attempt, ...]:
-    groups = by_attempt(processes)
+def by_attempt(processes: Sequence[Process]) -> Groups:
+    """The next attempt begins when a rank that has ended is heard from again."""
+    groups: Groups = []
+    ends: dict[int, float] = {}  # of the latest group's ranks
+    for process in sorted(_ranks_among(processes), key=lambda process: process.started):
+        if not groups:
+            groups.append([])
+        elif (end := ends.get(process.rank, math.inf)) < process.first_heard:
+            # With more ranks than before, a new one may have been the first to start.
+            early = [p for p in groups[-1] if p.started > end and p.last_heard > process.started]
+            groups[-1:] = [[p for p in groups[-1] if p not in early], early]
+            ends = {p.rank: p.last_heard for p in early}
+        groups[-1].append(process)
+        ends[process.rank] = max(ends.get(process.rank, 0.0), process.last_heard)
+    return groups
+
+
+def build_attempts(groups: Groups) -> tuple[Attempt, ...]:
     attempts: list[Attempt] = []
     for group in groups:
         attempts.append(_attempt(group, attempts, is_over=group is not groups[-1]))
     return tuple(attempts)
 
 
-def rank_states(processes: Sequence[Process]) -> dict[int, str]:
+def rank_states(processes: Sequence[Process], groups: Groups) -> dict[int, str]:
     """A helper's ending says nothing of the job's, so it counts only where there is no other."""
     by_time = operator.attrgetter("last_heard")
-    in_order = [*sorted(processes, key=by_time), *sorted(_ranks_among(processes), key=by_time)]
+    in_order = [*sorted(processes, key=by_time), *sorted(chain(*groups), key=by_time)]
     return {process.rank: process.state for process in in_order if process.state}
 
 
@@ -108,23 +128,6 @@ def _ranks_among(processes: Sequence[Process]) -> list[Process]:
             t.started < process.last_heard and process.first_heard < t.last_heard for t in training
         )
     ]
-
-
-def _group(processes: list[Process]) -> list[list[Process]]:
-    """The next attempt begins when a rank that has ended is heard from again."""
-    groups: list[list[Process]] = []
-    ends: dict[int, float] = {}  # of the latest group's ranks
-    for process in sorted(processes, key=lambda process: process.started):
-        if not groups:
-            groups.append([])
-        elif (end := ends.get(process.rank, math.inf)) < process.first_heard:
-            # With more ranks than before, a new one may have been the first to start.
-            early = [p for p in groups[-1] if p.started > end and p.last_heard > process.started]
-            groups[-1:] = [[p for p in groups[-1] if p not in early], early]
-            ends = {p.rank: p.last_heard for p in early}
-        groups[-1].append(process)
-        ends[process.rank] = max(ends.get(process.rank, 0.0), process.last_heard)
-    return groups
 
 
 def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) -> Attempt:
@@ -155,7 +158,7 @@ def _attempt(processes: list[Process], earlier: list[Attempt], is_over: bool) ->
 def _parts(process: Process, delay: float) -> dict[str, float]:
     phases, stalls = (process.by(m, names.PHASE) for m in (names.PHASE_TIME, names.STALL_TIME))
     outside, stalled = process.by(names.OUTSIDE_TIME, names.PART), stalls.total()
-    counted = max(phases.total() - process.by(names.OVERLAP_TIME).total(), 0)
+    counted = process.seconds
     once = counted / (phases.total() or 1)
     # A stall that lasted to the end is in no phase, as far as the process's life has room for it.
     room = process.last_heard - process.started - counted - outside.total() + outside[names.ENDING]

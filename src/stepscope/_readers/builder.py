@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stepscope import _names as names
 from stepscope._names import Definition
-from stepscope._readers.attempts import Process, build_attempts, rank_states
+from stepscope._readers.attempts import Process, build_attempts, by_attempt, rank_states
 from stepscope._readers.history import History
 from stepscope._readers.limits import with_pools
 from stepscope._readers.missing import missing_ranks
@@ -75,7 +75,8 @@ class RunBuilder:
         self._units[name] = unit
 
     def build(self, processes: Sequence[Process] = ()) -> Run:
-        states = rank_states(processes)
+        groups = by_attempt(processes)
+        states = rank_states(processes, groups)
         ranks = {number: totals.by_loop() for number, totals in sorted(self._totals.items())}
         seen = {n for loops in ranks.values() for n, own in loops.items() if own.shows_a_loop()}
         # Inference is a loop only in a run that does not train.
@@ -86,7 +87,7 @@ class RunBuilder:
         run = Run(
             name=self._name,
             ranks=tuple(replace(rank, state=states.get(rank.number, rank.state)) for rank in built),
-            attempts=build_attempts(processes),
+            attempts=build_attempts(groups),
             started=min(self._started, self._updated),
             updated=self._updated,
             scopes=self._timed(names.SCOPE_TIME, names.SCOPE_CALLS, names.SCOPE),
@@ -96,7 +97,7 @@ class RunBuilder:
             notes=tuple(sorted(notes - {""})),  # an empty note was withdrawn
         )
         sizes = [totals.sum(names.WORLD_SIZE) for totals in self._totals.values()]
-        return run.with_gaps(missing_ranks(run, processes, round(max(sizes, default=0))))
+        return run.with_gaps(missing_ranks(run, processes, groups, round(max(sizes, default=0))))
 
     def _rank(self, number: int, listed: list[Loop], totals: dict[Loop | None, Totals]) -> Rank:
         readings = self._readings[number]
