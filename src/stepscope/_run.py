@@ -414,6 +414,9 @@ class Run:
     slowest: tuple[StepTrace, ...] = ()  # only where a report asks for them
     is_one_loop: bool = False  # of a run that has several
 
+    def with_notes(self, notes: Iterable[str]) -> "Run":
+        return replace(self, notes=(*self.notes, *notes))
+
     def with_gaps(self, gaps: Iterable[str]) -> "Run":
         """They come first, so that a report with little room shows them."""
         gaps = tuple(gaps)

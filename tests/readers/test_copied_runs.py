@@ -31,7 +31,7 @@ RANK = """
         with stepscope.step(), stepscope.phase("forward"):
             time.sleep(0.001)
         if step % 10 == 0:
-            sys.modules["stepscope._runtime.current"].runtime().sinks.flush(foreign=False)
+            sys.modules["stepscope._runtime.current"].runtime().output.sinks.flush(foreign=False)
 """
 
 
@@ -133,6 +133,13 @@ def test_a_temporality_may_be_given_by_its_name(original, folder):
     assert whole_result(folder) == whole_result(original)
 
 
+def test_a_bool_that_the_first_release_stored_for_an_integer_is_read(original, folder):
+    path = metrics(folder, 1)
+    assert b'"asInt":"1"' in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b'"asInt":"1"', b'"asInt":"True"'))
+    assert whole_result(folder) == whole_result(original)
+
+
 def test_a_half_written_last_line_is_no_gap(original, folder):
     with metrics(folder, 1).open("ab") as file:
         file.write(metrics(folder, 1).read_bytes()[:500])
@@ -178,6 +185,7 @@ def test_a_missing_rank_is_named(original, folder, rank, cause, capsys, monkeypa
         ("", lambda stored: stored.decode().encode("utf-16"), "not UTF-8"),
         ("", lambda stored: stored.decode().encode("utf-16-le"), "in UTF-8"),
         ("", lambda stored: with_temporality(stored, b"0"), "is damaged"),
+        ("", lambda stored: stored.replace(b"asDouble", b"as_double"), "is damaged"),
         ("", lambda stored: with_temporality(stored, b"2"), "is damaged"),
         (".gz", lambda stored: gzip.compress(stored)[:-100], "cannot be unpacked"),
         (".gz", bytes, "cannot be unpacked"),
@@ -195,7 +203,7 @@ def test_a_file_that_cannot_be_read_is_named(original, folder, suffix, change, c
 def test_data_that_broke_off_long_ago_on_another_host_is_a_gap(folder, monkeypatch):
     path = metrics(folder, 1)
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
-    monkeypatch.setattr("stepscope._runtime.identity.host", lambda: "login-node")
+    monkeypatch.setattr("socket.gethostname", lambda: "login-node")
     written = read_run(folder).ranks[1].windows[-1].time
     monkeypatch.setattr(time, "time", lambda: written + 20)
     assert (read_run(folder).state, read_run(folder).gaps) == ("running", ())
@@ -203,7 +211,7 @@ def test_data_that_broke_off_long_ago_on_another_host_is_a_gap(folder, monkeypat
     assert "rank 1 breaks off" in read_run(folder).gaps[0]
 
 
-def built(*attempts, size=0, waits=False):
+def built(*attempts, size=0, waits=False, threads=0, state="", warmup=0):
     builder, processes = RunBuilder("job"), []
     for number, ranks in enumerate(attempts):
         for rank in ranks:
@@ -214,7 +222,10 @@ def built(*attempts, size=0, waits=False):
             builder.add_delta(
                 *point, names.COMMUNICATION_TIME.name, ((names.PHASE, "backward"),), waits / 2
             )
+            builder.add_delta(*point, names.WARMUP_STEPS.name, (), warmup)
+            builder.set_gauge(*point, names.MODEL_SIZE.name, ((names.ITEM, "threads"),), threads)
             process.hear(*point, names.STEPS.name, (), 20)
+            process.state = state
             own = size or len(ranks) * (len(attempts) > 1)
             for hear in (builder.set_gauge, process.hear) * bool(own):
                 hear(*point, names.WORLD_SIZE.name, (), own)
@@ -226,6 +237,9 @@ def built(*attempts, size=0, waits=False):
     [
         (built([0, 2, 3], size=10**12), "ranks 1, 4-999999999999"),
         (built([1, 2]), "rank 0."),
+        (built([1]), "rank 0."),
+        (built([1], threads=1, waits=True), "rank 0."),
+        (built([0], threads=1, size=2), "rank 1"),
         (built([0], waits=True), "Rank 0 waits for other ranks"),
         (built([0, 1], [0], size=2), "In attempt 2, there is no data from rank 1"),
     ],
@@ -239,6 +253,36 @@ def test_missing_ranks_show_in_any_readers_run(run, gap):
 @pytest.mark.parametrize("run", [built([0]), built([0, 1], waits=True), built([0, 1, 2], [0, 1])])
 def test_a_small_job_and_one_that_shrinks_lack_nothing(run):
     assert run.gaps == ()
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        built([0], size=1, waits=True),
+        built([3], size=1),
+        built([3], [3], size=1),
+        built([3], threads=1),  # PyTorch, as the first release recorded it
+    ],
+)
+def test_a_rank_that_records_alone_lacks_nothing(run):
+    assert run.gaps == ()
+
+
+def test_ranks_are_not_missed_while_a_job_starts():
+    assert built([0], size=2, state="running", warmup=20).gaps == ()
+    assert built([0], size=2, state="running", warmup=3).is_partial
+    assert built([0], size=2, state="finished", warmup=20).is_partial
+
+
+def test_spans_with_no_step_need_no_metrics(folder):
+    for path in folder.glob("metrics-*"):
+        path.unlink()
+    assert read_run(folder).is_partial
+    (path,) = (path for path in folder.glob("traces-*") if "train step" in path.read_text())
+    path.write_text(path.read_text().replace("train step", "download"))
+    run = read_run(folder)
+    assert (run.gaps, run.notes) == ((), (f"{folder} has no metrics-*.jsonl file",))
+    assert "HEALTHY" not in repr(Report(run))
 
 
 @pytest.mark.parametrize(

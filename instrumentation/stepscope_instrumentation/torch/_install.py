@@ -4,6 +4,7 @@ from types import ModuleType
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope_instrumentation.torch import (
+    _company,
     _devices,
     _distributed,
     _frames,
@@ -25,6 +26,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
             _optimizers,
             _loaders,
             _distributed,
+            _company,
             _devices,
             _operators,
             _probe,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -11,7 +12,6 @@ from urllib.parse import quote
 
 from stepscope import _names as names
 from stepscope._runtime.endings import of_status
-from stepscope._runtime.identity import host
 from stepscope_exporters._layout import RunWriter, run_folder
 
 
@@ -28,7 +28,7 @@ def store(root: Path, run: str, recordings: Iterable[Path], status: int) -> None
 
 def store_for_ranks(root: Path, run: str, ranks: Iterable[set[int]], status: int) -> None:
     """Each rank is given by its pids on this host. If one has told of a failure, that will do."""
-    folder, prefix = run_folder(root, run), f"metrics-{quote(host(), safe='')}"
+    folder, prefix = run_folder(root, run), f"metrics-{quote(socket.gethostname(), safe='')}"
     found = ([path for pid in pids for path in folder.glob(f"{prefix}-{pid}-*")] for pids in ranks)
     latest = [max(paths, key=os.path.getmtime) for paths in found if paths]
     points = (_last_state(path)[1] for path in latest)

@@ -5,6 +5,7 @@ Importing this module imports nothing of OpenTelemetry.
 
 import functools
 import math
+import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,6 @@ from stepscope._imports import isolated
 from stepscope._metrics.registry import Labels, Stream
 from stepscope._runtime import settings
 from stepscope._runtime.guard import guarded
-from stepscope._runtime.identity import host
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -65,7 +65,7 @@ class Output:
             with isolated():
                 settings.check()
                 self._set_state(names.RUNNING)
-                runtime.metrics.text(names.HOST).set(host())
+                runtime.metrics.text(names.HOST).set(socket.gethostname())
                 runtime.metrics.gauge(names.START_TIME).set(runtime.birth.unix_time)
                 self.sinks.open(self.default_store)
                 self.is_open = True

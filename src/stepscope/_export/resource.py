@@ -2,13 +2,14 @@
 
 import logging
 import os
+import socket
 import uuid
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.version import __version__ as sdk_version
 
 from stepscope._runtime.guard import warn_once
-from stepscope._runtime.identity import Identity, host
+from stepscope._runtime.identity import Identity
 from stepscope._runtime.interruptions import tolerate
 
 SERVICE_NAME = "training"
@@ -24,7 +25,7 @@ def describe_process(identity: Identity) -> Resource:
         logger.removeFilter(_one_warning)
     ours = {
         **identity.attributes(),
-        "host.name": found.attributes.get("host.name", host()),
+        "host.name": found.attributes.get("host.name", socket.gethostname()),
         "process.pid": os.getpid(),
     }
     if instance := found.attributes.get(_INSTANCE):  # the same, if it records again in an exit hook

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import socket
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +15,6 @@ from stepscope._readers.attempts import Process
 from stepscope._readers.otlp import Writer
 from stepscope._readers.requests import Tail
 from stepscope._run import KILLED, UNTOLD, Run
-from stepscope._runtime import identity
 from stepscope._wording import count
 
 _SILENT_AFTER_SECONDS = 120.0  # one that trains writes every 14 s at least, and clocks differ
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     instance: str
 
     def is_here(self) -> bool:
-        return self.host == identity.host() and self.pid.isdecimal()
+        return self.host == socket.gethostname() and self.pid.isdecimal()
 
     def is_gone(self) -> bool:
         """A killed process cannot say so, but one on this host can be looked for."""

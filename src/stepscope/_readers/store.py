@@ -1,7 +1,6 @@
 """Reads a stored run's metrics into a `Run`."""
 
 import copy
-import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -52,10 +51,11 @@ class StoredRun:
         processes = {o: as_of_now(o, p, tails.get(o)) for o, p in heard.processes.items()}
         run = heard.builder.build([*processes.values()])
         if any(rank.state == UNTOLD for rank in run.ranks):
-            run = dataclasses.replace(run, notes=(*run.notes, _UNTOLD_NOTE))
+            run = run.with_notes([_UNTOLD_NOTE])
         gaps = [*self._damage, *self._metrics.unread(), *self._without_metrics(traces, traced)]
-        if not (gaps or paths):
-            gaps.append(f"{self._folder} has no metrics-*.jsonl file")
+        if not (gaps or paths):  # it may be whole, with the spans of a job that does not train
+            said = [f"{self._folder} has no metrics-*.jsonl file"]
+            return run.with_notes(said) if traced else run.with_gaps(said)
         return run.with_gaps([*gaps, *cut_short(run, processes, tails)])
 
     def _without_metrics(self, traces: Requests, traced: list[Path]) -> Iterator[str]:
@@ -115,7 +115,7 @@ def _parse(request: otlp.Request) -> Iterator[_Point]:
             rank, labels = rank_and_labels(bytes(stored.attributes))
             at = required(stored.time_unix_nano) / 1e9
             if isinstance(stored, otlp.NumberPoint):
-                size = value = stored.as_double if stored.as_int is None else stored.as_int
+                size = value = stored.value()
             else:
                 size = stored.sum
                 value = Histogram(stored.explicit_bounds, required(stored.bucket_counts), size)

@@ -41,7 +41,7 @@ _Children = dict[tuple[str, str], list[_Child]]  # by the ids of their trace and
 
 def with_slowest_steps(run: Run, folder: Path) -> Run:
     """A step that several ranks traced counts once, at its longest. Probed ones do not count."""
-    notes, is_inference = list(run.notes), run.typical.is_inference
+    notes, is_inference = list[str](), run.typical.is_inference
     slowest: dict[tuple[str, int], _Step] = {}
     stored = Requests(folder, "traces", notes.append)
     for path in stored.paths():
@@ -55,7 +55,7 @@ def with_slowest_steps(run: Run, folder: Path) -> Run:
     writers = {step.writer for step in traces}
     children = _children(folder, [p for p, own in stored.writers.items() if own & writers], traces)
     found = tuple(_trace(step, children) for step in traces)
-    return dataclasses.replace(run, slowest=found, notes=tuple(notes))
+    return dataclasses.replace(run.with_notes(notes), slowest=found)
 
 
 def _times(span: otlp.Span) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """`stepscope.report()`: the current run so far."""
 
 import html
-from dataclasses import replace
 from typing import Any
 
 from stepscope._recording import unrecognised
@@ -41,4 +40,4 @@ def report() -> Report:
 
 def with_what_was_seen(run: Run) -> Run:
     seen = "" if run.typical.steps else unrecognised.what_was_seen(local.loop)
-    return replace(run, notes=(*run.notes, seen)) if seen else run
+    return run.with_notes([seen]) if seen else run

@@ -1,7 +1,6 @@
 """Which run, attempt and rank this process belongs to."""
 
 import os
-import socket
 import uuid
 from collections.abc import Callable
 
@@ -16,6 +15,7 @@ class Identity:
 
     def __init__(self) -> None:
         self.instances: dict[int, str] = {}  # OpenTelemetry's id of each process, by its pid
+        self.is_alone = False  # no other rank of its job records steps, as far as is known
         self._first_pid = os.getpid()
         self._told: tuple[int, int] | None = None
         self._derived_run = ""
@@ -31,6 +31,10 @@ class Identity:
 
     def rank_and_size(self) -> tuple[int, int]:
         return self._told or launchers.rank_and_size()
+
+    def may_be_a_job_of_its_own(self) -> bool:
+        """Slurm and mpirun also start tasks that train alone, each under a name of its own."""
+        return "RANK" not in os.environ and self._own_run() != launchers.job_id()
 
     def run(self) -> str:
         if (own := self._own_run()) not in self._agreed:
@@ -71,10 +75,6 @@ class Identity:
 
     def attributes(self) -> dict[str, str | int]:
         return {names.RUN: self.run(), names.RANK: self.rank_and_size()[0]}
-
-
-def host() -> str:
-    return socket.gethostname()
 
 
 def _introduce(member: membership.Member) -> str:

@@ -253,7 +253,7 @@ class Runtime:
         """The registry is about to be read."""
         self.loops.aggregate()
         if (size := self.identity.rank_and_size()[1]) > 1:  # it may be learnt late
-            self.metrics.gauge(names.WORLD_SIZE).set(size)
+            self.metrics.gauge(names.WORLD_SIZE).set(1 if self.identity.is_alone else size)
         for listener in self.listeners.collection:
             listener()
 

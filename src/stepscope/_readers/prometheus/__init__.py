@@ -1,6 +1,5 @@
 """Reads runs from Prometheus, VictoriaMetrics or another store that speaks PromQL."""
 
-import dataclasses
 import itertools
 import time
 from collections.abc import Iterator, Sequence
@@ -38,7 +37,7 @@ def read_run(url: str, name: str | None, headers: Sequence[str] = ()) -> Run:
     points.finish()
     _notice_silence(points.processes)
     run = builder.build(points.processes).with_gaps(_warnings(client))
-    return dataclasses.replace(run, notes=(*run.notes, *_notes(run, found, client)))
+    return run.with_notes(_notes(run, found, client))
 
 
 def _notice_silence(processes: list[Process]) -> None:
