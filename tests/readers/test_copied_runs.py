@@ -17,6 +17,8 @@ from stepscope._readers.replay import Replay
 from stepscope._readers.store import StoredRun, read_run
 from stepscope._readers.traces import with_slowest_steps
 from stepscope._reports.notebook import Report
+from stepscope.advisor import ComposeProposal
+from stepscope.advisor._rules.thresholds import MIN_STEPS
 from support import jobs
 
 # Each rank learns that it is one only after it has begun to record, as under `mp.spawn`.
@@ -200,6 +202,12 @@ def test_a_file_that_cannot_be_read_is_named(original, folder, suffix, change, c
     assert path.name in read_run(folder).gaps[0]
 
 
+def test_proposers_warn_of_a_gap(folder, caplog):
+    metrics(folder, 2).unlink()
+    ComposeProposal(folder, 0, ["parallel"]).get_proposal()
+    assert "no data from rank 2" in caplog.text
+
+
 def test_data_that_broke_off_long_ago_on_another_host_is_a_gap(folder, monkeypatch):
     path = metrics(folder, 1)
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
@@ -211,20 +219,19 @@ def test_data_that_broke_off_long_ago_on_another_host_is_a_gap(folder, monkeypat
     assert "rank 1 breaks off" in read_run(folder).gaps[0]
 
 
-def built(*attempts, size=0, waits=False, threads=0, state="", warmup=0):
+def built(*attempts, size=0, waits=False, threads=0, state="", steps=20):
     builder, processes = RunBuilder("job"), []
     for number, ranks in enumerate(attempts):
         for rank in ranks:
             processes.append(process := Process())
             point = rank, 100.0 * number
-            builder.add_delta(*point, names.STEPS.name, (), 20)
+            builder.add_delta(*point, names.STEPS.name, (), steps)
             builder.add_delta(*point, names.PHASE_TIME.name, ((names.PHASE, "backward"),), 1)
             builder.add_delta(
                 *point, names.COMMUNICATION_TIME.name, ((names.PHASE, "backward"),), waits / 2
             )
-            builder.add_delta(*point, names.WARMUP_STEPS.name, (), warmup)
             builder.set_gauge(*point, names.MODEL_SIZE.name, ((names.ITEM, "threads"),), threads)
-            process.hear(*point, names.STEPS.name, (), 20)
+            process.hear(*point, names.STEPS.name, (), steps)
             process.state = state
             own = size or len(ranks) * (len(attempts) > 1)
             for hear in (builder.set_gauge, process.hear) * bool(own):
@@ -269,9 +276,9 @@ def test_a_rank_that_records_alone_lacks_nothing(run):
 
 
 def test_ranks_are_not_missed_while_a_job_starts():
-    assert built([0], size=2, state="running", warmup=20).gaps == ()
-    assert built([0], size=2, state="running", warmup=3).is_partial
-    assert built([0], size=2, state="finished", warmup=20).is_partial
+    assert built([0], size=2, state="running", steps=MIN_STEPS - 1).gaps == ()
+    assert built([0], size=2, state="running", steps=MIN_STEPS).is_partial
+    assert built([0], size=2, state="finished", steps=1).is_partial
 
 
 def test_spans_with_no_step_need_no_metrics(folder):

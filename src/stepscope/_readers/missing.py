@@ -8,6 +8,7 @@ from stepscope._readers.attempts import Groups, Process
 from stepscope._run import Run
 
 _MAX_RANGES = 8
+_FIRST_STEPS = 9  # too few for a verdict or a comparison
 
 
 def missing_ranks(
@@ -32,8 +33,8 @@ def missing_ranks(
 
 
 def _is_starting(run: Run) -> bool:
-    """Ranks begin to write one by one. There is no verdict yet, and nothing to compare."""
-    return run.state == names.RUNNING and all(r.steps <= r.warmup_steps for r in run.ranks)
+    """Ranks begin to write one by one."""
+    return run.state == names.RUNNING and all(rank.steps <= _FIRST_STEPS for rank in run.ranks)
 
 
 def _missing_from_attempts(attempts: Groups, never_train: set[int]) -> Iterator[str]:

@@ -20,10 +20,13 @@ def load_profile(folder: Path, device_id: str, parts: Collection[Part]) -> Profi
     from stepscope._readers.store import read_run
 
     try:
-        return profile_of(read_run(folder), device_id)
+        run = read_run(folder)
     except (InputError, OSError) as error:
         log_warning(str(error))
         return Profile()
+    for gap in run.gaps:
+        log_warning(gap)
+    return profile_of(run, device_id)
 
 
 def profile_of(run: Run, device_id: str) -> Profile:
