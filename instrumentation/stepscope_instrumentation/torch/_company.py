@@ -11,35 +11,36 @@ _WITHOUT_GROUPS = ("horovod", "mpi4py", "torch_xla")  # their ranks meet in othe
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    is_settled = False
+    distributed, has_company = torch.distributed, False
 
     @guarded
-    def announce() -> None:
-        if torch.distributed.is_initialized() and torch.distributed.get_rank():
-            count(add=1)
+    def start_loop() -> None:
+        if distributed.is_initialized() and distributed.get_rank():
+            meet()
 
-    def look(_: Loop) -> None:
-        """After the warm-up, when all ranks that train in step with this one have said so."""
+    def probe(_: Loop) -> None:
+        """After the warm-up, when each rank that trains in step with this one has said so."""
         identity = runtime().identity
-        if not torch.distributed.is_initialized():
-            meets = is_settled or any(name in sys.modules for name in _WITHOUT_GROUPS)
-            identity.is_alone = not meets and identity.may_be_a_job_of_its_own()
+        if distributed.is_initialized():
+            meet()
+            identity.is_alone = not has_company
         else:
-            identity.is_alone = count(add=min(torch.distributed.get_rank(), 1)) == 0
+            may_meet = has_company or any(name in sys.modules for name in _WITHOUT_GROUPS)
+            identity.is_alone = not may_meet and identity.may_be_a_job_of_its_own()
 
-    def count(add: int) -> int | None:
-        """Of the later ranks, until there is one. The request waits for no other rank."""
-        nonlocal is_settled
-        if is_settled or torch.distributed.get_world_size() == 1:
-            return None
-        is_settled = True  # also if the store fails
-        if find_store := getattr(torch.distributed.group.WORLD, "get_group_store", None):
-            with tolerate(RuntimeError):  # its host has gone, or it is a store of the job's own
-                found: int = find_store().add(_KEY, add)
-                is_settled = found > 0
-                return found
-        return None
+    def meet() -> None:
+        """A later rank sets a key, which awaits no reply: the store's host may have gone."""
+        nonlocal has_company
+        if has_company or distributed.get_world_size() == 1:
+            return
+        has_company = True  # unless the store says otherwise
+        if find_store := getattr(distributed.group.WORLD, "get_group_store", None):
+            with tolerate(RuntimeError):  # also for a store of the job's own
+                if distributed.get_rank():
+                    find_store().set(_KEY, "1")
+                else:
+                    has_company = find_store().check([_KEY])
 
-    if torch.distributed.is_available():
-        patches._listen(runtime().listeners.loop_start, announce)
-        patches._listen(runtime().listeners.probes, look)
+    if distributed.is_available():
+        patches._listen(runtime().listeners.loop_start, start_loop)
+        patches._listen(runtime().listeners.probes, probe)
