@@ -9,6 +9,7 @@ from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Site
 from stepscope._reports import summary, text
 from stepscope._run import Code, Cpu, Device, FunctionTime, Loader, Model, Rank, Run, Work
+from stepscope._tuning import remarks
 from stepscope._tuning.candidates import Candidates
 from stepscope._tuning.record import Record
 from stepscope.advisor._rules import advise
@@ -120,3 +121,17 @@ def test_a_queue_is_lengthened_only_for_workers_with_time_to_spare():
     assert {"prefetch_factor": 8} not in tried(
         Run(ranks=(replace(busy.typical, loaders=(loader,)),))
     )
+
+
+def test_what_is_left_to_allow_numerics_is_named():
+    assert candidates(waiting()).notes[0].endswith("results: fused, autocast, compile.")
+    assert not candidates(waiting(), numerics=True).notes
+
+
+def test_a_busy_host_is_told_and_hides_no_other_finding():
+    rank = waiting(on_core=1).typical
+    cpu = Cpu(cores=2, process=10, wait=32, host_busy=80)
+    findings = advise(Run(ranks=(replace(rank, cpu=cpu),)))
+    crowded, other = remarks.on_survey(Record(steps=[0.0] * 200), findings)
+    assert "Stop the other programs" in crowded
+    assert "[input_bound]" in other

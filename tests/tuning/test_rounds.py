@@ -97,6 +97,20 @@ def test_a_wide_interval_is_no_proof_that_nothing_is_to_be_gained(play):
     assert "vary too much" in verdict(0.8)
 
 
+@pytest.mark.parametrize(
+    ("failures", "is_diagnosed", "verdict"),
+    [
+        ([], False, "No verdict: the job made too few steps"),
+        ([], True, "Nothing was tried"),
+        (["crashed"], True, "No verdict: no setting could be measured"),
+        (["crashed", "out of time"], True, "No verdict: there was no time"),
+    ],
+)
+def test_what_was_not_measured_is_not_said_to_gain_nothing(failures, is_diagnosed, verdict):
+    trials = [Trial(FREEZE, failure=failure) for failure in failures]
+    assert verdict in tuning.as_text(Result(trials, None, [], [], [], [], 0, is_diagnosed)).plain
+
+
 def test_what_the_budget_has_no_room_for_is_not_begun(play):
     first, *others = play(job := Job({"num_workers": 3}, start=25), WORKERS, ANOMALY, FREEZE)
     assert first.has_won

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stepscope._tuning import survey
+from stepscope.advisor._rules.thresholds import MIN_STEPS
 from support import jobs
 from support.dry_runs import dry_run, runner_for
 
@@ -116,6 +118,12 @@ def test_an_interrupted_tuner_ends_its_run(tmp_path, number):
         tuner.send_signal(number)
     assert tuner.returncode == 130
     assert [is_gone(pid) for pid in files()["pids"].split()] == [True] * 3
+
+
+def test_slow_steps_are_watched_until_there_are_enough_for_findings(monkeypatch):
+    monkeypatch.setattr(survey, "_STRETCH", 0)  # so every step is too slow
+    with runner_for(job()) as runner:
+        assert len(survey.survey_job(runner, jobs.TIMEOUT).steps) == MIN_STEPS
 
 
 def test_a_run_that_hangs_is_given_up():

@@ -40,9 +40,10 @@ class Plan(NamedTuple):
     settings: dict[str, Settings]  # by target
     steps: int  # it ends once it has made these, and has spent `least_seconds` on steps
     least_seconds: float
-    most_seconds: float  # or here, if it has made `LEAST_STEPS`
+    most_seconds: float  # or here, if it has made `least_steps`
     is_checked: bool  # random numbers are pinned down, and batches and losses are told
     is_survey: bool = False  # it is stored, for the advisor
+    least_steps: int = LEAST_STEPS
 
 
 class Site(NamedTuple):

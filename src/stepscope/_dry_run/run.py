@@ -22,7 +22,7 @@ class DryRun:
             self.plan = Plan(*json.load(file))
         self.steps = 0
         self.before_end: list[Callable[[], object]] = []
-        self._least_steps, self._first_step_at = self.plan.steps, 0.0
+        self._wanted_steps, self._first_step_at = self.plan.steps, 0.0
         self._returned: set[str] = set()
         self._events: dict[int, int] = {}  # by process, since a fork has a file of its own
         self._told: set[tuple[Any, ...]] = set()
@@ -62,7 +62,7 @@ class DryRun:
         self.tell(protocol.PASS, target, name, self.steps)
         if self.plan.is_survey and self.steps and target not in self._returned:
             self._returned.add(target)
-            self._least_steps = max(self._least_steps, self.steps + protocol.LEAST_STEPS)
+            self._wanted_steps = max(self._wanted_steps, self.steps + protocol.LEAST_STEPS)
 
     def end_step(self) -> None:
         plan, now = self.plan, time.monotonic()
@@ -70,8 +70,8 @@ class DryRun:
         self._first_step_at = self._first_step_at or now
         self.tell(protocol.STEP)
         seconds = now - self._first_step_at
-        is_done = self.steps >= self._least_steps and seconds >= plan.least_seconds
-        if is_done or (self.steps >= protocol.LEAST_STEPS and seconds >= plan.most_seconds):
+        is_done = self.steps >= self._wanted_steps and seconds >= plan.least_seconds
+        if is_done or (self.steps >= plan.least_steps and seconds >= plan.most_seconds):
             self.end()
 
     def end(self, about_to: str = "") -> None:

@@ -10,7 +10,7 @@ from rich.text import Text
 from stepscope._reports.text import LABEL, field
 from stepscope._tuning import Result
 from stepscope._tuning.edits import Edit
-from stepscope._tuning.trial import UNCLEAR, Trial
+from stepscope._tuning.trial import OUT_OF_TIME, UNCLEAR, Trial
 from stepscope._wording import printable, short_paths, small_share
 
 SCHEMA = 1
@@ -81,19 +81,29 @@ def _row(
 
 def _verdict(result: Result) -> Iterator[Text]:
     if not (best := result.best):
-        if result.untried and not any(trial.is_measured for trial in result.trials):
-            yield Text("No verdict: there was no time to measure a gain.", "bold")
-        elif any(trial.outcome == UNCLEAR for trial in result.trials):
-            yield Text("No verdict: the runs vary too much. Try a larger --budget.", "bold")
-        else:
-            why = "no setting made the job faster" if result.trials else "no setting is worth a try"
-            yield Text(f"Nothing to gain: {why}.", "bold")
+        yield Text(_why_no_gain(result), "bold")
         return
     yield Text(f"{best.gain.speedup:.2f}x faster with {printable(str(best.variant))}", "bold green")
     for edit in result.edits:
         yield from _edit(edit)
     for caution in result.cautions:
         yield from field("Mind", caution)
+
+
+def _why_no_gain(result: Result) -> str:
+    """Only what was measured is said to gain nothing."""
+    outcomes = {trial.outcome for trial in result.trials}
+    if UNCLEAR in outcomes:
+        return "No verdict: the runs vary too much. Try an idle machine, or a larger --budget."
+    if any(trial.is_measured for trial in result.trials):
+        return "Nothing to gain from the settings that were measured."
+    if result.untried or OUT_OF_TIME in outcomes:
+        return "No verdict: there was no time to measure a gain."
+    if outcomes:
+        return "No verdict: no setting could be measured, for the reasons above."
+    if not result.is_diagnosed:
+        return "No verdict: the job made too few steps to tell what to try."
+    return "Nothing was tried: tune has no setting for what takes this job's time."
 
 
 def _edit(edit: Edit) -> Iterator[Text]:

@@ -12,6 +12,7 @@ from stepscope._tuning.rounds import Rounds
 from stepscope._tuning.runner import SURVEY, Runner
 from stepscope._tuning.survey import survey_job
 from stepscope._tuning.trial import Trial
+from stepscope.advisor._rules.course import has_verdict
 from stepscope_exporters._layout import run_folder
 
 
@@ -24,6 +25,7 @@ class Result:
     untried: list[Trial]  # for want of time
     notes: list[str]
     seconds: float
+    is_diagnosed: bool = True  # the unchanged job made steps enough for findings
 
 
 def tune(
@@ -36,7 +38,8 @@ def tune(
 
     progress("looking at the unchanged job")
     survey = survey_job(runner, budget)
-    candidates = Candidates(read_run(run_folder(runner.store, SURVEY)), survey, allows_numerics)
+    run = read_run(run_folder(runner.store, SURVEY))
+    candidates = Candidates(run, survey, allows_numerics)
     rounds = Rounds(runner, survey, candidates, budget, progress)
     rounds.play()
     untried = [trial for trial in rounds.trials if not (trial.is_measured or trial.failure)]
@@ -53,4 +56,5 @@ def tune(
         untried=untried,
         notes=[*notes, *remarks.on_files(runner.files_left())],
         seconds=time.monotonic() - began,
+        is_diagnosed=has_verdict(run),
     )

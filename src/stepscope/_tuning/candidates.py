@@ -39,7 +39,14 @@ class Candidates:
         self._cores = max(int(longest.pool.each), 1)  # of each rank
         self.device = self._rank.model.device.partition(":")[0]
         found = [*self._advised(), *self._for_threads(), *self._for_waits(), *self._for_device()]
-        found += self._numerics() if allows_numerics else ()
+        numerics = list(self._numerics())
+        if allows_numerics and not numerics:
+            self.notes.append("What --allow numerics adds is on already, or needs PyTorch.")
+        elif allows_numerics:
+            found += numerics
+        elif numerics:
+            others = ", ".join(Variant.together(numerics).settings)
+            self.notes.append(f"--allow numerics also tries what changes the results: {others}.")
         self.variants = [variant for variant in dict.fromkeys(found) if variant.changes]
 
     @property
@@ -97,7 +104,6 @@ class Candidates:
     def _numerics(self) -> Iterator[Variant]:
         model, sites, facts = self._rank.model, self._survey.sites, self._survey.facts
         if not sites.get(MODEL) or not model.device:
-            self.notes.append("The settings that --allow numerics adds are for PyTorch's models.")
             return
         # Of the Trainer's own optimizers, only this one can be asked for fused.
         if any(s.trainer != protocol.TRANSFORMERS or s.call == "AdamW" for s in sites[OPTIMIZER]):

@@ -127,9 +127,9 @@ class EventReader:
     def have_all_ended(self) -> bool:
         return self._ended.issuperset(self._ranks)
 
-    def is_past(self, seconds: float) -> bool:
-        """Whether there are steps enough to time, and the first is that long ago."""
-        has_enough = len(self.steps) >= protocol.LEAST_STEPS * max(len(self._ranks), 1)
+    def is_past(self, steps: int, seconds: float) -> bool:
+        """Whether each rank has made those steps, and the first is that long ago."""
+        has_enough = len(self.steps) >= steps * max(len(self._ranks), 1)
         return has_enough and time.monotonic() > self.steps[0] + seconds
 
     def finish(self) -> Record:

@@ -22,9 +22,13 @@ def on_survey(survey: Record, findings: list[Finding]) -> Iterator[str]:
     if survey.ending and survey.ending.about_to:
         yield f"No run could go past {steps}, after which the job would {survey.ending}."
     if len(survey.steps) < thresholds.MIN_STEPS:
-        yield f"Findings need {thresholds.MIN_STEPS} steps, and the job made {len(survey.steps)}."
-    if other := next((finding for finding in findings if not finding.action), None):
-        yield f"For advice beyond settings, see `stepscope run`: {other.title} [{other.id}]."
+        advice = " Raise --budget." * survey.is_cut_off
+        yield f"Finding a cause takes {thresholds.MIN_STEPS} steps, not {len(survey.steps)}.{advice}"
+    for finding in findings:
+        if finding.id == "cpu_saturated":
+            yield f"The job was short of cores. {finding.evidence} {finding.advice}"
+        elif not finding.action:
+            yield f"{finding.title} [{finding.id}]. `stepscope run` has the advice."
 
 
 def on_files(paths: list[str]) -> Iterator[str]:

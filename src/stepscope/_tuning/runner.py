@@ -104,7 +104,8 @@ def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadli
             return
         record.silence = now - (events.steps[-1] if events.steps else record.began)
         # A run ends itself only after a step, and an evaluation may take hours.
-        is_late = now > deadline or (plan.is_survey and events.is_past(plan.most_seconds + 1))
+        is_overdue = plan.is_survey and events.is_past(plan.least_steps, plan.most_seconds + 1)
+        is_late = is_overdue or now > deadline
         if not record.ending and (is_late or record.silence > patience):
             record.is_cut_off = True
             return

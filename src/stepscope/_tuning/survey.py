@@ -19,7 +19,16 @@ _LEAST_LIMIT = 30.0  # seconds, for the whole run
 def survey_job(runner: Runner, budget: float) -> Record:
     """Raises for a job that cannot be tuned."""
     seconds, limit = max(_LEAST_SECONDS, budget * _SHARE), max(budget, _LEAST_LIMIT)
-    plan = Plan(os.getpid(), {}, 2 * thresholds.MIN_STEPS, seconds, seconds * _STRETCH, True, True)
+    plan = Plan(
+        os.getpid(),
+        settings={},
+        steps=2 * thresholds.MIN_STEPS,
+        least_seconds=seconds,
+        most_seconds=seconds * _STRETCH,
+        is_checked=True,
+        is_survey=True,
+        least_steps=thresholds.MIN_STEPS,
+    )
     survey = runner.run(plan, limit, time.monotonic() + limit)
     steps = count(len(survey.steps), "step")
     if survey.has_failed:
