@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -212,13 +213,27 @@ def test_compare_shows_damage_and_gates_only_on_whole_runs(store, capsys):
         (["list", "--prometheus", "", "--days", "nan"], "--days takes a number"),
         (["run"], "Missing argument"),
         (["run", "absent.py"], "cannot run 'absent.py'"),
+        (["run", ".stepscope"], "it is a folder"),
+        (["run", "go.sh"], "Put its interpreter first"),
+        (["tune", "job.ipynb"], "%load_ext stepscope"),
+        (["run", "SEED=1", "python"], "set variables before"),
+        (["run", "python absent.py"], "without quotes"),
+        (["run", "-m", "package"], "see `stepscope run --help`"),
         (["repotr"], "No such command"),
     ],
 )
 def test_an_error_is_one_line_and_status_2(store, capsys, arguments, cause):
+    for name in ("go.sh", "job.ipynb"):
+        Path(name).touch()
     assert main(arguments) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize(("form", "is_told"), [("text", True), ("json", False)])
+def test_text_in_a_file_named_for_another_format_is_pointed_out(store, capsys, form, is_told):
+    assert main(["report", "--format", form, "-o", "run.json"]) == 0
+    assert ("will hold plain text" in capsys.readouterr().err) == is_told
 
 
 def test_follow_refreshes_a_live_job_until_it_ends(tmp_path):

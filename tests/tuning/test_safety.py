@@ -156,11 +156,13 @@ def test_a_job_with_nothing_to_gain_exits_0_and_sends_and_stores_nothing(tmp_pat
     """
     jobs.write_script(tmp_path, job(start))
     done = jobs.cli(
-        *("tune", "--budget", "10", "--format", "json", "-o", "result.json", "job.py"),
+        *("tune", "--budget", "10", "--format", "json", "-o", "result.json", "job.py", "--allow=x"),
         folder=tmp_path,
         **receiver.variables("http/protobuf"),
     )
     assert "start several times" in done.stderr
+    assert "--allow comes after the command" in done.stderr
+    assert "--budget comes after" not in done.stderr
     assert list(files()) == ["result.json"]
     result = json.loads(files()["result.json"])
     assert (result["trials"], result["best"]) == ([], None)

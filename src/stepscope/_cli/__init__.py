@@ -41,6 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return stepscope.main(arguments, prog_name="stepscope", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "stepscope"
+        say(f"{error.format_message().removesuffix('.')} (see `{command} --help`)")
     except click.ClickException as error:
         say(error.format_message())
     except (InputError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -81,7 +82,20 @@ def resolve(program: str, *arguments: str) -> list[str]:
     search = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     if found := shutil.which(program, path=search):
         return [found, *arguments]
-    raise InputError(f"cannot run {program!r}: there is no such script or program")
+    raise InputError(f"cannot run {program!r}: {_why_not(program)}")
+
+
+def _why_not(program: str) -> str:
+    if os.path.isdir(program):
+        return "it is a folder. Name a script in it, or use `python -m`."
+    if os.path.isfile(program):
+        if program.endswith(".ipynb"):
+            return "in a notebook, run `%load_ext stepscope` and begin a cell with `%%stepscope`."
+        return "it is no .py file, nor on the PATH. Put its interpreter first, such as `bash`."
+    if re.match(r"\w+=", program):
+        return "set variables before `stepscope`."
+    quotes = ". Give the command without quotes around it." * (" " in program)
+    return f"there is no such script or program{quotes}"
 
 
 def instrumented_environment() -> dict[str, str]:

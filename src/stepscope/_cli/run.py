@@ -37,7 +37,15 @@ _SOME_RANKS = (
 def command(words: tuple[str, ...]) -> int:
     """Run a training job instrumented, then print the verdict.
 
-    COMMAND is a script such as train.py, or any command: python -m pkg, torchrun ...
+    COMMAND is a script with its arguments, or any other command:
+
+    \b
+      stepscope run train.py --epochs 3
+      stepscope run python -m package.train
+      stepscope run torchrun --nproc-per-node 4 train.py
+
+    The run is kept in .stepscope/. To name it, set STEPSCOPE_RUN. Ctrl-C ends a long job with a
+    verdict on its steps so far.
     """
     root = store_root().absolute()
     node = Node(root)

@@ -8,6 +8,8 @@ from rich.console import Console, RenderableType
 from rich.progress import track
 from rich.text import Text
 
+from stepscope._cli import say
+
 _MANY_FILES = 32
 
 
@@ -25,6 +27,8 @@ def write(document: str | Text, output: Path | None) -> None:
         if not output:
             show(document)
             return
+        if output.suffix in (".html", ".json"):
+            say(f"{output} will hold plain text. Its name sets no format; --format does.")
         document = document.plain + "\n"
     if output:
         output.write_text(document, encoding="utf-8", errors="replace")

@@ -23,7 +23,7 @@ def on_survey(survey: Record, findings: list[Finding]) -> Iterator[str]:
         yield f"No run could go past {steps}, after which the job would {survey.ending}."
     if len(survey.steps) < thresholds.MIN_STEPS:
         advice = " Raise --budget." * survey.is_cut_off
-        yield f"Finding a cause takes {thresholds.MIN_STEPS} steps, not {len(survey.steps)}.{advice}"
+        yield f"The job made {steps}, and findings need {thresholds.MIN_STEPS}.{advice}"
     for finding in findings:
         if finding.id == "cpu_saturated":
             yield f"The job was short of cores. {finding.evidence} {finding.advice}"
