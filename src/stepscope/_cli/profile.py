@@ -37,7 +37,10 @@ _CONTROL_FLOW = (
 @click.option("--runs", type=click.IntRange(1), default=20, help="Runs to time (default: 20).")
 @click.option("--signature", default="", help="The signature to run (default: the first).")
 def command(model: Path, runs: int, signature: str) -> None:
-    """Print the time per operator of a LiteRT model, and export the spans of its last run."""
+    """Print the time per operator of a LiteRT model.
+
+    The spans of its last run are exported.
+    """
     records = _replay(model, runs, signature)
     described = next(records)
     details = {
