@@ -80,6 +80,26 @@ def test_nobody_is_told_to_edit_a_librarys_collator():
     assert finding.advice.startswith("Give default_data_collator rows")
 
 
+def test_a_dataset_is_one_culprit_and_its_library_calls_are_the_evidence():
+    method = Code("Photos.__getitem__", "data.py", 9)
+    spent = {"Image.convert": 0.3, "Image.rotate": 0.58, "open": 0.02, "": 0.1}
+
+    def finding(spent):
+        sampled = (
+            FunctionTime(dataclasses.replace(method, callee=callee), "data", seconds)
+            for callee, seconds in spent.items()
+        )
+        return advise(run_of(rank_of(steady(data=0.09), functions=tuple(sampled))))[0]
+
+    plain, detailed = finding({"": 1.0}), finding(spent)
+    assert (detailed.culprit, detailed.speedup) == (str(method), pytest.approx(plain.speedup))
+    assert detailed.evidence == (
+        f"{plain.evidence} Photos.__getitem__ spends 58% in Image.rotate, 30% in Image.convert."
+    )
+    transform = finding({"Blur.forward": 0.8, "Image.convert": 0.2})
+    assert (transform.culprit, transform.evidence) == (f"{method}, in Blur.forward", plain.evidence)
+
+
 def test_no_core_is_called_free_on_a_full_machine():
     cpu = Cpu(8, process=18.5, host_busy=38, host_idle=0)
     assert "no core is free" in waiting(on_core=1.0, fields={"cpu": cpu}).evidence

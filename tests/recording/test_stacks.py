@@ -1,5 +1,6 @@
 """Finding the function to blame, without harming the job."""
 
+import json
 import sys
 import threading
 import time
@@ -126,6 +127,19 @@ def test_the_innermost_function_of_the_users_is_blamed():
 
     assert locations.of_stack(helper(), loop).caller == ""
     assert locations.of_stack(here(), loop).line == sys._getframe().f_lineno
+
+
+def test_the_library_function_that_a_dataset_calls_is_named():
+    class Rows:
+        def __getitem__(self, index):
+            return json.loads("{}", object_hook=stack_below)
+
+    def stack_below(_):
+        return here()[1:]
+
+    found = locations.of_stack(Rows()[0], {frame.code for frame in here()})
+    assert found.function.endswith("__getitem__")
+    assert found.callee == "loads"
 
 
 def test_a_thread_is_in_its_loop_until_it_has_left_it():

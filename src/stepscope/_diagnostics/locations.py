@@ -99,7 +99,9 @@ def _blamed(frames: Stack, loop: Collection[CodeType]) -> Location:
         return _running_at(inner)._replace(callee=_callee(called or library[:1]))
     location = _defined_at(inner)
     if inner.code.co_name in _DATASET_METHODS:
-        return location._replace(callee=_name(transform)) if transform else location
+        calls = (f for f in reversed(library) if f.code.co_name not in _DATASET_METHODS)
+        call = transform or next(itertools.filterfalse(_is_decorator, calls), None)
+        return location._replace(callee=_name(call)) if call else location
     callers = [frame for frame in users[1:] if frame.code is not inner.code]
     if callers and callers[0].code not in loop and inner.code.co_name not in _TRANSFORM_METHODS:
         return location._replace(caller=str(_defined_at(callers[0])))

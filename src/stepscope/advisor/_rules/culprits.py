@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepscope import _names as names
 from stepscope._run import Code, FunctionTime
@@ -10,14 +10,19 @@ from stepscope.advisor._rules import thresholds
 
 _ROWS = 5
 _MIN_ROW_SHARE = 0.03
+_DATASETS = ("__getitem__", "__getitems__", "__iter__", "__next__")
+_TRANSFORMS = ("__call__", "forward")
+
+_Rows = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
 class Blame:
     culprit: str | None = None
     share: float = 0.0  # the culprit's, of the samples
-    breakdown: tuple[tuple[str, float], ...] = ()
+    breakdown: _Rows = ()
     is_librarys: bool = False  # the user chose the culprit, but cannot edit it
+    calls: _Rows = ()  # a dataset's into libraries, as shares of its time
 
     @property
     def short_name(self) -> str:
@@ -25,21 +30,29 @@ class Blame:
         name = (self.culprit or "").partition(" (")[0]
         return "that line" if name == "<module>" else name
 
+    @property
+    def inside(self) -> str:
+        """A sentence to append, on where the culprit's time goes."""
+        parts = ", ".join(f"{share:.0%} in {callee}" for callee, share in self.calls)
+        return f" {self.short_name} spends {parts}." if parts else ""
+
 
 def blame(functions: Iterable[FunctionTime]) -> Blame:
+    functions = list(functions)
     seconds: dict[Code, float] = defaultdict(float)
     in_libraries = set()
     for function in functions:
         # A line that only waits for a device does not cause the device's work.
-        seconds[Code() if function.work in names.BLOCKING else function.code] += function.seconds
+        code = Code() if function.work in names.BLOCKING else _as_cause(function.code)
+        seconds[code] += function.seconds
         if function.work == names.LIBRARY:
             in_libraries.add(str(function.code))
     total = sum(seconds.values())
     if total < thresholds.MIN_SAMPLED_SECONDS:
         return Blame()
     shares = {str(code): spent / total for code, spent in seconds.items() if code.name}
-    rows = sorted(shares.items(), key=lambda row: (-row[1], row[0]))
-    breakdown = tuple(row for row in rows[:_ROWS] if row[1] >= _MIN_ROW_SHARE)
+    rows = _largest_first(shares)
+    breakdown = _shown(rows)
     # A function that spreads its time over several helpers or library calls is still one cause.
     families: dict[str, float] = defaultdict(float)
     for code, spent in seconds.items():
@@ -48,10 +61,33 @@ def blame(functions: Iterable[FunctionTime]) -> Blame:
     family = max(families.items(), key=lambda row: row[1], default=("", 0.0))
     name, share = rows[0] if rows and rows[0][1] >= family[1] / 2 else family
     return (
-        Blame(name, share, breakdown, name in in_libraries)
+        Blame(name, share, breakdown, name in in_libraries, _calls(name, functions))
         if share >= thresholds.CULPRIT_SHARE
         else Blame(breakdown=breakdown)
     )
+
+
+def _as_cause(code: Code) -> Code:
+    """A dataset's calls are its own work, except those of a transform or another dataset."""
+    is_own = code.name.endswith(_DATASETS) and not code.callee.endswith(_TRANSFORMS + _DATASETS)
+    return replace(code, callee="") if is_own else code
+
+
+def _calls(culprit: str, functions: list[FunctionTime]) -> _Rows:
+    own = [function for function in functions if str(_as_cause(function.code)) == culprit]
+    total, shares = sum(f.seconds for f in own) or 1.0, defaultdict[str, float](float)
+    for function in own:
+        if str(function.code) != culprit:
+            shares[function.code.callee] += function.seconds / total
+    return _shown(_largest_first(shares))
+
+
+def _largest_first(shares: dict[str, float]) -> _Rows:
+    return tuple(sorted(shares.items(), key=lambda row: (-row[1], row[0])))
+
+
+def _shown(rows: _Rows) -> _Rows:
+    return tuple(row for row in rows[:_ROWS] if row[1] >= _MIN_ROW_SHARE)
 
 
 def is_collective(function: FunctionTime) -> bool:

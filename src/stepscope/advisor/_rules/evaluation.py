@@ -8,7 +8,7 @@ from stepscope import _names as names
 from stepscope._run import Loader, Rank, Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import input_remedies, thresholds
-from stepscope.advisor._rules.culprits import blame
+from stepscope.advisor._rules.culprits import Blame, blame
 from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.inputs import blame_loader
 from stepscope.advisor._rules.samples import not_arithmetic, scaled_samples, seconds_of
@@ -76,17 +76,19 @@ def _waits_for_data(rank: Rank) -> Iterator[Finding]:
         return
     found = blame_loader(rank, loader, names.EVALUATION)
     remedy = input_remedies.for_loader(_evaluating(rank, loader, wait), loader, wait, found)
+    found = found if remedy.blames_code else Blame()
     yield Finding(
         "input_bound",
         severity_of(wait / total),
         "Evaluation waits for its data",
         f"Evaluation waits for the batches of {loader.name} for {duration(wait)}, "
-        f"{wait / total:.0%} of the time. {remedy.evidence}".strip(),
+        f"{wait / total:.0%} of the time. {remedy.evidence}".strip()
+        + found.inside,
         remedy.advice,
         seconds=wait,
         speedup=speedup_from(rank, remedy.saved) if remedy.saved else None,
-        culprit=found.culprit if remedy.blames_code else None,
-        breakdown=found.breakdown if remedy.blames_code else (),
+        culprit=found.culprit,
+        breakdown=found.breakdown,
         action=remedy.action,
         at_most=not remedy.is_modelled,
     )

@@ -54,7 +54,8 @@ def _waits_for_batches(rank: Rank) -> Iterator[Finding]:
         "input_bound",
         severity,
         f"{'The model' if rank.is_inference else 'Training'} waits for its data",
-        f"The loop waits for batches for {loss}.{loss.course()} {remedy.evidence}".strip(),
+        f"The loop waits for batches for {loss}.{loss.course()} {remedy.evidence}".strip()
+        + found.inside,
         remedy.advice,
         seconds=loss.seconds,
         speedup=loss.speedup(rank, remedy.saved),
