@@ -63,7 +63,7 @@ def test_a_loader_that_waits_gets_enough_workers_to_hide_it():
     assert (finding.severity, finding.culprit) == ("critical", "RandomWarp.__call__ (data.py:41)")
     assert finding.seconds == pytest.approx(6.0)
     assert finding.advice == (
-        "Random augmentations will draw other numbers. Persistent workers miss what is changed in "
+        "This changes the random augmentations. Persistent workers miss what is changed in "
         "the dataset between epochs. Set num_workers=4 and persistent_workers=True on the "
         "DataLoader."
     )
@@ -101,7 +101,7 @@ def test_threads_that_spin_through_the_wait_are_no_proof_of_full_cores(workers, 
 def test_busy_workers_get_company_or_less_work():
     waiting = warnings(loading(0.02, workers=2, on_core=0.1, work=0.06))["input_bound"]
     assert waiting.advice == (
-        "Random augmentations will draw other numbers. Raise num_workers from 2 to 7."
+        "This changes the random augmentations. Raise num_workers from 2 to 7."
     )
     assert waiting.action.settings == {"num_workers": 7}
 

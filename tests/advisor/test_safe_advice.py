@@ -62,7 +62,7 @@ def test_the_setting_is_the_users_own(maker, on_core, settings):
     finding = waiting(maker=maker, on_core=on_core)
     assert list(finding.action.settings) == settings
     assert f"Set {finding.action} " in finding.advice
-    assert "draw other numbers" in finding.advice.partition("Set ")[0]
+    assert "changes the random augmentations" in finding.advice.partition("Set ")[0]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -14,7 +14,7 @@ from stepscope.advisor._rules.steady import steady_total
 _HIDDEN_CORES = "threads that run through the wait hide whether a core is free"
 # These only hand rows over.
 _TABLES = ("TensorDataset.", "IterableDataset.__iter__", "default_collate")
-_OTHER_NUMBERS = "Random augmentations will draw other numbers."
+_OTHER_NUMBERS = "This changes the random augmentations."
 _OTHER_ORDER = "This changes the order of the samples."
 STALE_COPIES = "Persistent workers miss what is changed in the dataset between epochs."
 
