@@ -369,6 +369,7 @@ def test_gradients_that_no_optimizer_uses(not_updated, ranks, warns):
     [
         ((512, 60, 30), "Pad each"),
         ((512, 512, 80), "Batch sequences"),
+        ((512, 256, 80), "Batch sequences"),
         ((512, 500, 400), None),
         ((64, 12, 9), None),
     ],
@@ -377,6 +378,16 @@ def test_padding_is_a_fault_where_wide_batches_are_mostly_empty(lengths, advice)
     model = Model(**dict(zip(("width", "longest", "mean_length"), lengths, strict=True)))
     found = warnings(rank_of(steady(), model=model)).get("padding")
     assert (found and found.advice.partition(". ")[2][: len(advice or "")]) == advice
+
+
+def test_evaluation_does_not_hide_padding_and_may_gain_as_much():
+    model = Model(width=128, longest=47, mean_length=24)
+    alone, evaluated = (
+        warnings(rank_of(steps, model=model))["padding"]
+        for steps in (steady(), steady(evaluation=0.003))
+    )
+    assert evaluated.seconds == pytest.approx(alone.seconds)
+    assert evaluated.speedup >= alone.speedup
 
 
 @pytest.mark.parametrize(

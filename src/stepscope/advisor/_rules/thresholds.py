@@ -80,7 +80,7 @@ BACKWARD_FACTOR = 6.0  # activation checkpointing gives 3
 BACKWARD_SHARE = 0.3
 SLICING_SHARE = 0.45  # whatever the forward pass takes
 
-PADDING_SHARE = 0.5
+PADDING_SHARE = 0.5  # of the steps, without evaluation and checkpoints
 PADDED_WIDTH = 128
 
 DENSE_UPDATE_SHARE = 0.5
