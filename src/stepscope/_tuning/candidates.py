@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from stepscope import _names as names
 from stepscope._dry_run import protocol
@@ -13,14 +13,8 @@ from stepscope._tuning.timing import TURNS, period
 from stepscope._tuning.variants import Variant
 from stepscope.advisor._rules import advise, loader_settings, thresholds
 from stepscope.advisor._rules.finding import Action
-from stepscope.advisor._rules.input_remedies import in_memory
-from stepscope.advisor._rules.loader_settings import (
-    MULTIPROCESSING,
-    PERSISTENT,
-    PINNED,
-    PREFETCH,
-    WORKERS,
-)
+from stepscope.advisor._rules.input_remedies import computes, in_memory
+from stepscope.advisor._rules.loader_settings import PERSISTENT, PINNED, PREFETCH, WORKERS
 
 _MOST_GUESSED_WORKERS = 8
 _BUSY_WORKERS = 0.8  # of the time; a longer queue helps only those that have some to spare
@@ -89,11 +83,7 @@ class Candidates:
             if 0 < loader.work.seconds < loader.workers * rank.seconds * _BUSY_WORKERS:
                 yield self._longer_queue(loader)
             workers = 2 * loader.workers or min(max(self._cores, 2), _MOST_GUESSED_WORKERS)
-            more: dict[str, int | str] = {WORKERS: workers}
-            if loader.maker == "keras":
-                more[MULTIPROCESSING] = True
-            elif not loader.workers:
-                more[PERSISTENT] = True
+            more = loader_settings.for_workers(loader, workers, need_processes=True)
             yield from self._with_fewer_threads(loader, more)
 
     def _for_device(self) -> Iterator[Variant]:
@@ -122,14 +112,14 @@ class Candidates:
             yield Variant.of(MODEL, compile=True)
 
     def _with_fewer_threads(
-        self, loader: Loader, settings: dict[str, int | str]
+        self, loader: Loader, settings: Mapping[str, int | str]
     ) -> Iterator[Variant]:
         """As they are and, if the workers compute, with cores left for them."""
         yield (variant := self._for_loader(loader, settings))
         threads = max(self._cores - variant.workers, 1)
-        computes = loader.work.on_core >= loader.work.seconds * thresholds.WAITING_BELOW
         model = self._rank.model
-        if variant.workers and computes and model.device == "cpu" and threads < model.threads:
+        competes = variant.workers and computes(loader) and model.device == "cpu"
+        if competes and threads < model.threads:
             yield Variant.together([variant, Variant.of(PROCESS, num_threads=threads)])
 
     def _longer_queue(self, loader: Loader) -> Variant:
@@ -138,7 +128,7 @@ class Candidates:
         factor = min(have * _PREFETCH_FACTOR, len(self._survey.steps) // (4 * loader.workers))
         return self._for_loader(loader, {PREFETCH: factor}) if factor > have else Variant()
 
-    def _for_loader(self, loader: Loader, settings: dict[str, int | str]) -> Variant:
+    def _for_loader(self, loader: Loader, settings: Mapping[str, int | str]) -> Variant:
         target = self._survey.targets.get(loader.name)
         if not target or loader.maker in ("skorch", "fastai"):
             self.notes.append(f"tune cannot change the loader of {loader.name}.")

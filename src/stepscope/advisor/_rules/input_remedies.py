@@ -8,7 +8,7 @@ from stepscope._wording import count, duration
 from stepscope.advisor._rules import capacity, loader_settings, thresholds
 from stepscope.advisor._rules.culprits import Blame
 from stepscope.advisor._rules.finding import Action, Remedy
-from stepscope.advisor._rules.loader_settings import MULTIPROCESSING, PERSISTENT, PREFETCH, WORKERS
+from stepscope.advisor._rules.loader_settings import PERSISTENT, PREFETCH, WORKERS
 from stepscope.advisor._rules.steady import steady_total
 
 _HIDDEN_CORES = "threads that run through the wait hide whether a core is free"
@@ -39,6 +39,11 @@ def for_prefetched_source(wait: float, found: Blame) -> Remedy:
 
 def in_memory(loader: Loader) -> bool:
     return bool(loader.settings.get("in_memory"))
+
+
+def computes(loader: Loader) -> bool:
+    """Rather than waits, as for a disk."""
+    return _on_core(loader) >= thresholds.WAITING_BELOW
 
 
 def _for_unknown_source(wait: float, found: Blame) -> Remedy:
@@ -73,7 +78,7 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     action, more = _more_workers(loader, max(workers, 2) if is_keras else workers)
     evidence = f"The loader has {setting}={int(is_keras)}, so batches are made "
     evidence += "one at a time" if is_keras else "between the steps"
-    if on_core < thresholds.WAITING_BELOW:
+    if not computes(loader):
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
         remedy = _too_few_shards(rank, loader, wait, work, evidence)
         return remedy or Remedy(evidence, more, saved, action, is_modelled=True)
@@ -119,7 +124,7 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
     workers, saved = capacity.best_workers(rank, wait, work, on_core, False, _most_workers(loader))
     action, more = _more_workers(loader, workers)
     workers_help = "would not help"
-    if on_core < thresholds.WAITING_BELOW:
+    if not computes(loader):
         evidence += f"; {1 - on_core:.0%} of that is waiting, as for a disk or a network."
         if workers > have:
             return Remedy(evidence, more, saved, action, is_modelled=True)
@@ -144,9 +149,7 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
 
 def _more_workers(loader: Loader, workers: int) -> tuple[Action | None, str]:
     """No action where that alone would repeat the samples."""
-    settings = {WORKERS: workers} if loader.workers else {WORKERS: workers, PERSISTENT: True}
-    if loader.maker == "keras" and _on_core(loader) >= thresholds.WAITING_BELOW:
-        settings[MULTIPROCESSING] = True  # threads would take turns with the GIL
+    settings = loader_settings.for_workers(loader, workers, need_processes=computes(loader))
     action, place = loader_settings.action(loader, settings), loader_settings.place(loader)
     setting = loader_settings.name(loader, WORKERS)
     change = f"Set {action} {place}."

@@ -42,6 +42,13 @@ def place(loader: Loader) -> str:
     return _BY_MAKER.get(loader.maker, _PLAIN).place
 
 
+def for_workers(loader: Loader, workers: int, need_processes: bool) -> dict[str, int]:
+    """With the settings that go with them. Keras's are threads, which take turns with the GIL."""
+    if loader.maker == "keras":
+        return {WORKERS: workers, MULTIPROCESSING: True} if need_processes else {WORKERS: workers}
+    return {WORKERS: workers} if loader.workers else {WORKERS: workers, PERSISTENT: True}
+
+
 def action(loader: Loader, settings: dict[str, int]) -> Action:
     own = {name(loader, setting): value for setting, value in settings.items()}
     return Action({setting: value for setting, value in own.items() if setting}, loader.name)
