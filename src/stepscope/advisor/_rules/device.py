@@ -12,6 +12,8 @@ from stepscope.advisor._rules.finding import Action, Finding, Severity, severity
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.samples import not_arithmetic, scaled_samples, seconds_of
 from stepscope.advisor._rules.steady import (
+    is_serious,
+    model_seconds,
     speedup_from,
     starved_seconds,
     steady_seconds,
@@ -140,8 +142,7 @@ def tensor_cores(run: Run) -> Iterator[Finding]:
 def unused_memory(run: Run) -> Iterator[Finding]:
     rank = run.typical
     used, limit = rank.device.memory_peak, rank.device.memory_limit
-    modelling = sum(steady_seconds(rank, phase) for phase in names.MODEL_PHASES)
-    is_model_bound = modelling >= steady_total(rank) * thresholds.DEVICE_BOUND_SHARE
+    is_model_bound = model_seconds(rank) >= steady_total(rank) * thresholds.DEVICE_BOUND_SHARE
     if (
         0 < used <= limit * thresholds.MEMORY_SLIVER
         and is_model_bound
@@ -165,8 +166,7 @@ def _is_timed(rank: Rank) -> bool:
 
 
 def _is_notable(rank: Rank, seconds: float) -> bool:
-    least = rank.steps * thresholds.MIN_SECONDS_PER_STEP
-    return seconds >= max(steady_total(rank) * thresholds.WARNING_SHARE, least)
+    return is_serious(rank, seconds, thresholds.WARNING_SHARE, thresholds.MIN_SECONDS_PER_STEP)
 
 
 def _blocking(rank: Rank, phase: str) -> list[FunctionTime]:
@@ -195,11 +195,10 @@ def _is_launch_bound(rank: Rank) -> bool:
     """A wait that no stack shows can hide in a forward pass, so the backward pass must agree."""
     backward = steady_seconds(rank, names.BACKWARD)
     longest = rank.steps * rank.model.nodes * thresholds.LAUNCH_SECONDS_PER_NODE
-    least = rank.steps * thresholds.MIN_MODEL_SECONDS_PER_STEP
     return (
         0 < backward <= longest
         and _starved(rank, names.BACKWARD) >= backward * thresholds.STARVED_BACKWARD_SHARE
-        and _launching(rank) >= max(steady_total(rank) * thresholds.LAUNCH_BOUND_SHARE, least)
+        and is_serious(rank, _launching(rank), thresholds.LAUNCH_BOUND_SHARE)
     )
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from stepscope import _names as names
 from stepscope._run import Run
 from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.finding import Finding, severity_of
 from stepscope.advisor._rules.modes import slows_python
-from stepscope.advisor._rules.samples import scaled_samples, seconds_of
+from stepscope.advisor._rules.samples import interpreter_seconds
 from stepscope.advisor._rules.steady import steady_total
 
 _INSTEAD = {
@@ -49,8 +48,7 @@ def small_batches(run: Run) -> Iterator[Finding]:
     is_small = 0 < batch <= thresholds.SMALL_BATCH and low <= total / rank.steps <= high
     if not is_small or rank.steps < thresholds.MANY_STEPS or slows_python(rank):
         return
-    sampled = [function for phase in names.MODEL_PHASES for function in scaled_samples(rank, phase)]
-    in_python = seconds_of(function for function in sampled if function.work == names.INTERPRETER)
+    in_python = interpreter_seconds(rank)
     if in_python >= total * thresholds.SMALL_BATCH_INTERPRETER_SHARE:
         yield Finding(
             "small_batches",

@@ -9,7 +9,7 @@ from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
 from stepscope.advisor._rules.modes import slows_python
 from stepscope.advisor._rules.probed import graph_grows, scale_of
-from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
+from stepscope.advisor._rules.steady import is_serious, speedup_from, steady_seconds, steady_total
 
 _USUAL_BACKWARD = 2  # times the forward pass
 _SLICING = ("Select", "Slice", "Index", "CopySlices", "Gather", "AsStrided")
@@ -20,15 +20,15 @@ def slow_backward(run: Run) -> Iterator[Finding]:
     rank = run.typical
     if slows_python(rank) or graph_grows(rank) or rank.model.higher_order:
         return
-    total, least = steady_total(rank), rank.steps * thresholds.MIN_MODEL_SECONDS_PER_STEP
+    total = steady_total(rank)
     dear = []
     for module in _modules(rank):
         forward, backward = _times(rank, module)
         excess = backward - _USUAL_BACKWARD * forward
-        is_large = excess >= max(total * thresholds.BACKWARD_SHARE, least)
+        is_large = is_serious(rank, excess, thresholds.BACKWARD_SHARE)
         slicing = sum(s for operator, s in module.operators if operator.startswith(_SLICING))
         slicing *= scale_of(rank).backward
-        if slicing >= max(total * thresholds.SLICING_SHARE, least):
+        if is_serious(rank, slicing, thresholds.SLICING_SHARE):
             dear.append((module, forward, backward, slicing))
         elif is_large and backward >= forward * thresholds.BACKWARD_FACTOR:
             dear.append((module, forward, backward, excess))
@@ -73,8 +73,7 @@ def unused_gradients(run: Run) -> Iterator[Finding]:
     part = model.not_updated / (model.trainable or 1)
     # At least the weights' half of their backward pass goes. Ranks may share the optimizer out.
     seconds = steady_seconds(rank, names.BACKWARD) * part / 2
-    least = rank.steps * thresholds.MIN_MODEL_SECONDS_PER_STEP
-    if len(run.ranks) == 1 and seconds >= max(steady_total(rank) * thresholds.PYTHON_SHARE, least):
+    if len(run.ranks) == 1 and is_serious(rank, seconds, thresholds.PYTHON_SHARE):
         yield Finding(
             "unused_gradients",
             "warning",
@@ -124,7 +123,7 @@ def slow_optimizer(run: Run) -> Iterator[Finding]:
     elif seconds >= total * thresholds.OPTIMIZER_NOTABLE_SHARE:
         is_one_part = size >= model.trainable / 2
         share = thresholds.ONE_PART_OPTIMIZER_SHARE if is_one_part else thresholds.OPTIMIZER_SHARE
-        if seconds >= max(total * share, rank.steps * thresholds.SLOW_OPTIMIZER_SECONDS):
+        if is_serious(rank, seconds, share, thresholds.SLOW_OPTIMIZER_SECONDS):
             severity = "warning"
         advice = (
             "Sums may round differently. Try the optimizer's fused=True or foreach=True. If the "

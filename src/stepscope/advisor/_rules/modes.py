@@ -9,8 +9,13 @@ from stepscope._wording import count, duration
 from stepscope.advisor._rules import thresholds
 from stepscope.advisor._rules.culprits import blame
 from stepscope.advisor._rules.finding import Action, Finding, Severity, severity_of
-from stepscope.advisor._rules.samples import scaled_samples, seconds_of
-from stepscope.advisor._rules.steady import speedup_from, steady_seconds, steady_total
+from stepscope.advisor._rules.samples import interpreter_seconds, scaled_samples, seconds_of
+from stepscope.advisor._rules.steady import (
+    model_seconds,
+    speedup_from,
+    steady_seconds,
+    steady_total,
+)
 
 _PROCESS = "process"
 
@@ -179,9 +184,7 @@ def is_eager_work(work: str) -> bool:
 
 
 def _eager_step(rank: Rank) -> Iterator[Finding]:
-    sampled = [function for p in names.MODEL_PHASES for function in scaled_samples(rank, p)]
-    in_python = seconds_of(function for function in sampled if function.work == names.INTERPRETER)
-    share = in_python / steady_total(rank)
+    share = interpreter_seconds(rank) / steady_total(rank)
     if steady_seconds(rank, names.BACKWARD) and share >= thresholds.INTERPRETER_SHARE:
         yield Finding(
             "slow_mode",
@@ -196,7 +199,7 @@ def _eager_step(rank: Rank) -> Iterator[Finding]:
 
 def _float64(rank: Rank) -> Iterator[Finding]:
     if rank.model.precision == "float64":
-        per_step = _model_seconds(rank) / rank.steps
+        per_step = model_seconds(rank) / rank.steps
         # Small operations cost the same in any precision.
         is_large = per_step >= thresholds.SMALL_OPERATION_SECONDS * max(rank.model.nodes, 20)
         yield Finding(
@@ -211,12 +214,8 @@ def _float64(rank: Rank) -> Iterator[Finding]:
         )
 
 
-def _model_seconds(rank: Rank) -> float:
-    return sum(steady_seconds(rank, phase) for phase in names.MODEL_PHASES)
-
-
 def _affected(rank: Rank) -> str:
-    seconds = _model_seconds(rank)
+    seconds = model_seconds(rank)
     return (
         f"The model's phases take {duration(seconds / rank.steps)} per step, "
         f"{seconds / (steady_total(rank) or 1):.0%} of the time."
@@ -225,5 +224,5 @@ def _affected(rank: Rank) -> str:
 
 def _severity(rank: Rank) -> Severity:
     """The mode's own cost is not measured, so it is taken as half of the time that it affects."""
-    share = _model_seconds(rank) / (steady_total(rank) or 1) / 2
+    share = model_seconds(rank) / (steady_total(rank) or 1) / 2
     return severity_of(share) if share >= thresholds.WARNING_SHARE else "info"

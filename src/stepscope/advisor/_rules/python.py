@@ -17,7 +17,7 @@ from stepscope.advisor._rules.samples import (
     scaled_samples,
     seconds_of,
 )
-from stepscope.advisor._rules.steady import speedup_from, steady_total
+from stepscope.advisor._rules.steady import is_serious, speedup_from, steady_total
 
 _PHASES = (names.FORWARD, names.BACKWARD, names.OPTIMIZER)
 
@@ -41,7 +41,7 @@ def _graph_loop(rank: Rank, loop: GraphLoop) -> Iterator[Finding]:
     is_small = forward / rank.steps < loop.nodes * thresholds.SMALL_OPERATION_SECONDS
     if not (found.culprit and is_small and loop.nodes >= thresholds.LOOP_NODES):
         return
-    if not _is_serious(rank, seconds, thresholds.LOOP_SHARE):
+    if not is_serious(rank, seconds, thresholds.LOOP_SHARE):
         return
     evidence = (
         f"Its loop makes {loop.nodes:,} autograd nodes in each step, of "
@@ -84,7 +84,7 @@ def _other_work(rank: Rank) -> Iterator[Finding]:
     lost = {phase: _lost_in(rank, phase) for phase in _PHASES}
     suspects = [function for functions in lost.values() for function in functions]
     seconds, found = seconds_of(suspects), blame(suspects)
-    if not (found.culprit and _is_serious(rank, seconds, thresholds.PYTHON_SHARE)):
+    if not (found.culprit and is_serious(rank, seconds, thresholds.PYTHON_SHARE)):
         return
     phase = max(lost, key=lambda phase: seconds_of(lost[phase]))
     kinds: dict[str, float] = defaultdict(float)
@@ -130,8 +130,3 @@ def _lost_in(rank: Rank, phase: str) -> list[FunctionTime]:
 
 def _looping(rank: Rank, phase: str) -> list[FunctionTime]:
     return [function for function in scaled_samples(rank, phase) if function.work in names.IN_LOOP]
-
-
-def _is_serious(rank: Rank, seconds: float, share: float) -> bool:
-    least = rank.steps * thresholds.MIN_MODEL_SECONDS_PER_STEP
-    return seconds >= max(steady_total(rank) * share, least)

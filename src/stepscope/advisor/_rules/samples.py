@@ -19,6 +19,12 @@ def scaled_samples(rank: Rank, phase: str) -> list[FunctionTime]:
     return adding_up_to(steady_seconds(rank, phase), sampled)
 
 
+def interpreter_seconds(rank: Rank) -> float:
+    """Of the model's phases."""
+    sampled = [function for phase in names.MODEL_PHASES for function in scaled_samples(rank, phase)]
+    return seconds_of(function for function in sampled if function.work == names.INTERPRETER)
+
+
 def not_arithmetic(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
     """A function's loop is of small operations if the interpreter has a fair part of its time."""
     found, loops = [], defaultdict(list)

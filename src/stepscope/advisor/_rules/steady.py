@@ -91,6 +91,20 @@ def steady_total(rank: Rank) -> float:
     return own + communication_seconds(rank) + max(collecting, 0.0)
 
 
+def model_seconds(rank: Rank) -> float:
+    return sum(steady_seconds(rank, phase) for phase in names.MODEL_PHASES)
+
+
+def is_serious(
+    rank: Rank,
+    seconds: float,
+    share: float,
+    per_step: float = thresholds.MIN_MODEL_SECONDS_PER_STEP,
+) -> bool:
+    """Whether a loss is that share of the steady loop, and that much in each step."""
+    return seconds >= max(steady_total(rank) * share, rank.steps * per_step)
+
+
 def speedup_from(rank: Rank, saved: float, whole_phase: str = "") -> float:
     """Of the steady loop. A saving that is out of all the time of a phase needs that named."""
     unsteady = rank.phases.get(whole_phase, 0.0) - steady_seconds(rank, whole_phase)
