@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from stepscope import _names as names
-from stepscope._diagnostics.cgroups import Cgroups, Memory, allowed_cores
+from stepscope._diagnostics.cgroups import Cgroups, allowed_cores, host_memory
 from stepscope._diagnostics.cpu_time import seconds_queued
 from stepscope._imports import isolated
 from stepscope._recording.loop import Loop
@@ -53,8 +53,8 @@ class Resources:
 
     def record_levels(self) -> None:
         with isolated(psutil):
-            resident, host = self._process.memory_info().rss, psutil.virtual_memory()
-        memory = self._cgroups.tightest_memory(Memory(host.total, host.available))
+            resident, host = self._process.memory_info().rss, host_memory()
+        memory = self._cgroups.tightest_memory(host)
         cores, quotas = self._cores, self._cgroups.cpu_quotas()
         gauge, text = self._runtime.metrics.gauge, self._runtime.metrics.text
         gauge(names.CPU_LIMIT).set(min([len(cores), *quotas.values()]))

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from stepscope._diagnostics.cgroups import Cgroups, Memory
+from stepscope._diagnostics.cgroups import Cgroups, host_memory
 from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Plan
 from stepscope._runtime import settings
@@ -113,8 +113,7 @@ def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadli
             return
         if not polls % _POLLS_PER_CENSUS:
             job.note_descendants()
-            host = psutil.virtual_memory()
-            memory = cgroups.tightest_memory(Memory(host.total, host.available))
+            memory = cgroups.tightest_memory(host_memory())
             if (
                 memory.available < memory.total * _LEAST_FREE_MEMORY
                 and job.memory() > memory.available
