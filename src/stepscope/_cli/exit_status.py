@@ -10,20 +10,16 @@ from typing import Any
 from urllib.parse import quote
 
 from stepscope import _names as names
+from stepscope._run import Run
 from stepscope._runtime.endings import of_status
 from stepscope._runtime.identity import host
 from stepscope_exporters._layout import RunWriter, run_folder
 
 
-def store(root: Path, run: str, recordings: Iterable[Path], status: int) -> None:
-    """Python tells no exit hook of a `SystemExit`, so those processes have said `finished`."""
-    writer = RunWriter(root, run)
-    for path in recordings:
-        request, point = _last_state(path)
-        if point:
-            point["timeUnixNano"] = str(time.time_ns())
-            _text(point)["stringValue"] = of_status(status)
-            writer.append("metrics", json.dumps(request) + "\n")
+def store_for_attempt(root: Path, run: Run, recordings: Iterable[Path], status: int) -> None:
+    """For a job with all of its ranks here. Only its last attempt has ended so."""
+    began = run.attempts[-1].started if len(run.attempts) > 1 else 0.0
+    _store(root, run.name, [path for path in recordings if path.stat().st_mtime > began], status)
 
 
 def store_for_ranks(root: Path, run: str, ranks: Iterable[set[int]], status: int) -> None:
@@ -33,7 +29,18 @@ def store_for_ranks(root: Path, run: str, ranks: Iterable[set[int]], status: int
     latest = [max(paths, key=os.path.getmtime) for paths in found if paths]
     points = (_last_state(path)[1] for path in latest)
     if all(point and _text(point)["stringValue"] == names.FINISHED for point in points):
-        store(root, run, latest, status)
+        _store(root, run, latest, status)
+
+
+def _store(root: Path, run: str, recordings: Iterable[Path], status: int) -> None:
+    """Python tells no exit hook of a `SystemExit`, so those processes have said `finished`."""
+    writer = RunWriter(root, run)
+    for path in recordings:
+        request, point = _last_state(path)
+        if point:
+            point["timeUnixNano"] = str(time.time_ns())
+            _text(point)["stringValue"] = of_status(status)
+            writer.append("metrics", json.dumps(request) + "\n")
 
 
 def _last_state(path: Path) -> tuple[Any, Any]:

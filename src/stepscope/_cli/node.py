@@ -1,6 +1,8 @@
 """One `stepscope run`, among the others that may have started ranks of the same job."""
 
 import contextlib
+import glob
+import shlex
 import socket
 import threading
 import time
@@ -37,6 +39,13 @@ class Node:
     @property
     def folder(self) -> Path:
         return run_folder(self._root, self.run)
+
+    @property
+    def report_command(self) -> str:
+        return f"stepscope report {shlex.quote(self.run)}"
+
+    def recordings(self) -> set[Path]:
+        return {self.folder / name for name in glob.glob("metrics-*", root_dir=self.folder)}
 
     @contextlib.contextmanager
     def listening(self, folder: Path) -> Iterator[dict[str, str]]:
