@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import psutil
-
 from stepscope._runtime.interruptions import tolerate
 
 _UNIFIED = ""  # version 2 names no controller
@@ -24,11 +22,6 @@ class Memory(NamedTuple):
     total: int
     available: int
     group: int = 0  # the id of the cgroup that sets the limit; 0 for the host
-
-
-def host_memory() -> Memory:
-    host = psutil.virtual_memory()
-    return Memory(host.total, host.available)
 
 
 class Cgroups:

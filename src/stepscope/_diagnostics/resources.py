@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from stepscope import _names as names
-from stepscope._diagnostics.cgroups import Cgroups, allowed_cores, host_memory
+from stepscope._diagnostics.cgroups import Cgroups, Memory, allowed_cores
 from stepscope._diagnostics.cpu_time import seconds_queued
 from stepscope._imports import isolated
 from stepscope._recording.loop import Loop
@@ -88,3 +88,8 @@ def _core_seconds() -> dict[int, tuple[float, float]]:
     times = psutil.cpu_times(percpu=True)
     idle = [core.idle + getattr(core, "iowait", 0.0) for core in times]
     return {n: (sum(core) - idle[n], idle[n]) for n, core in enumerate(times)}
+
+
+def host_memory() -> Memory:
+    host = psutil.virtual_memory()
+    return Memory(host.total, host.available)

@@ -14,7 +14,8 @@ from typing import Any
 
 import psutil
 
-from stepscope._diagnostics.cgroups import Cgroups, host_memory
+from stepscope._diagnostics.cgroups import Cgroups
+from stepscope._diagnostics.resources import host_memory
 from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Plan
 from stepscope._runtime import settings
