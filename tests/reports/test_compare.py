@@ -11,7 +11,7 @@ from stepscope._cli.sources import RunStore
 from stepscope._errors import InputError
 from stepscope._reports.comparison import render
 from stepscope._run import Code, Cpu, FunctionTime, Rank, Run, Window
-from stepscope.advisor._comparison import compare
+from stepscope.advisor._comparison import Change, Comparison, compare
 
 COSTS = {"data": 0.004, "forward": 0.005, "backward": 0.01, "other": 0.001}
 
@@ -94,6 +94,14 @@ def test_a_new_cost_shows_through_the_noise_of_the_other_phases():
     assert comparison.step.difference < comparison.step.noise
     assert comparison.is_slower_by(0.05)
     assert "checkpoint takes 2 ms more per step" in render(old, new, comparison).plain
+
+
+def test_a_trifle_is_not_named_as_the_cause_of_a_change_that_noise_spreads_over_the_phases():
+    phases = (Change("forward", 2.0, 1.0, noise=1.1), Change("checkpoint", 0.01, 0.03, noise=0.01))
+    comparison = Comparison(Change("step", 2.01, 1.03, noise=0.5), phases, ())
+    shown = render(job(), job(), comparison).plain
+    assert "FASTER" in shown
+    assert "Changed" not in shown
 
 
 @pytest.mark.parametrize(

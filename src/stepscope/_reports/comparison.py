@@ -49,8 +49,9 @@ def _verdict(comparison: Comparison) -> Text:
 def _causes(comparison: Comparison) -> Iterator[Text]:
     changed = [phase for phase in comparison.phases if phase.is_real]
     changed.sort(key=lambda phase: -abs(phase.difference))
+    largest = max(abs(change.difference) for change in (comparison.step, *changed))
     for phase in changed[:_CAUSES]:
-        if abs(phase.difference) < _MINOR * abs(changed[0].difference):
+        if abs(phase.difference) < _MINOR * largest:
             return
         if (
             comparison.step.is_real
