@@ -120,6 +120,21 @@ def test_what_the_budget_has_no_room_for_is_not_begun(play):
     assert not job.order
 
 
+def test_the_budget_that_is_asked_for_has_room_for_a_variant_that_is_slow(monkeypatch):
+    def played(budget):
+        job = Job({"gc_freeze": 0.005}, start=15)
+        monkeypatch.setattr(rounds, "time", SimpleNamespace(monotonic=lambda: job.now))
+        candidates = SimpleNamespace(variants=[FREEZE], workers=0)
+        found = rounds.Rounds(job, job.record([], 20), candidates, budget, lambda _: None)
+        found.play()
+        return found
+
+    short = played(120)
+    shown = tuning.as_text(Result([], None, [], [], short.trials, [], 0)).plain
+    assert "gc_freeze=True (one round only)" in shown
+    assert played(short.needed_budget).trials[0].outcome == "slower"
+
+
 @pytest.mark.parametrize(
     ("spoil", "outcome", "detail"),
     [

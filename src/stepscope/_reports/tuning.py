@@ -33,8 +33,10 @@ def as_json(result: Result) -> str:
 
 
 def as_text(result: Result) -> Text:
-    untried = "; ".join(str(trial.variant) for trial in result.untried)
-    notes = [*field("Not tried", untried), *(t for n in result.notes for t in field("Note", n))]
+    untried = "; ".join(
+        f"{t.variant}{' (one round only)' * bool(t.rounds)}" for t in result.untried
+    )
+    notes = [*field("No time for", untried), *(t for n in result.notes for t in field("Note", n))]
     sections = [list(_table(result.trials)), list(_verdict(result)), notes]
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
@@ -103,7 +105,7 @@ def _why_no_gain(result: Result) -> str:
         return "No verdict: no setting could be measured, for the reasons above."
     if not result.is_diagnosed:
         return "No verdict: the job made too few steps to tell what to try."
-    return "Nothing was tried: tune has no setting for what takes this job's time."
+    return "Nothing was tried: no finding calls for a setting that tune can change."
 
 
 def _edit(edit: Edit) -> Iterator[Text]:

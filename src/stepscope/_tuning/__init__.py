@@ -47,7 +47,8 @@ def tune(
     best = max(winners, key=lambda trial: trial.gain.speedup, default=None)
     notes = [*dict.fromkeys(candidates.notes), *remarks.on_survey(survey, candidates.findings)]
     if untried:
-        notes.append(f"The budget ran out. --budget {rounds.needed_budget} should be enough.")
+        enough = f"stepscope tune --budget {rounds.needed_budget} ..."
+        notes.append(f"The budget has no room for more runs. `{enough}` should be enough.")
     return Result(
         trials=[trial for trial in rounds.trials if trial not in untried],
         best=best,

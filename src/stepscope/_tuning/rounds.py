@@ -53,6 +53,8 @@ class Rounds:
     def needed_budget(self) -> int:
         """For every variant to have its rounds, in whole minutes."""
         seconds = self._survey.seconds + self._planned_runs * self._run_seconds
+        beyond = (max(self._seconds(each) - self._run_seconds, 0.0) for each in self.trials)
+        seconds += _PLANNED_ROUNDS * sum(beyond)
         return math.ceil(max(seconds, self._budget * OVERRUN) / 60) * 60
 
     @property
@@ -100,14 +102,14 @@ class Rounds:
     def _cost(self, trials: list[Trial]) -> float:
         """Of another round, or of as many as a verdict needs."""
         rounds = [max(LEAST_ROUNDS - each.rounds, 1) for each in trials]
-        seconds = [
-            each.pairs[-1][1].seconds
-            if each.pairs
-            else self._run_seconds + _COMPILE_SECONDS / LEAST_ROUNDS * each.variant.sets("compile")
-            for each in trials
-        ]
-        own = sum(n * each for n, each in zip(rounds, seconds, strict=True))
+        own = sum(n * self._seconds(each) for n, each in zip(rounds, trials, strict=True))
         return max(rounds) * self._run_seconds + own
+
+    def _seconds(self, each: Trial) -> float:
+        """That its next run should take."""
+        if each.pairs:
+            return each.pairs[-1][1].seconds
+        return self._run_seconds + _COMPILE_SECONDS / LEAST_ROUNDS * each.variant.sets("compile")
 
     def _run(self, each: Trial | None, number: int, is_checked: bool) -> Record:
         variant = each.variant if each else Variant()
