@@ -1,7 +1,10 @@
 import pytest
 
 from stepscope._dry_run.protocol import Site
+from stepscope._tuning.edits import edits
+from stepscope._tuning.record import Record
 from stepscope._tuning.source import with_keywords
+from stepscope._tuning.variants import Variant
 
 
 def rewritten(folder, content, line=1):
@@ -41,3 +44,10 @@ def test_a_call_is_rewritten_only_where_that_is_certain(tmp_path, old, new):
 )
 def test_a_script_is_read_as_python_reads_it(tmp_path, saved):
     assert rewritten(tmp_path, saved, line=2) == "Loader('é', workers=4, keep=True)"
+
+
+def test_an_option_of_the_scripts_own_stands_in_only_for_the_setting_that_it_gives(tmp_path):
+    (path := tmp_path / "job.py").write_text("Loader(data, workers=args.jobs)")
+    survey = Record(sites={"loader": [Site(str(path), 1, "Loader")]})
+    (edit,) = edits(Variant.of("loader", workers=4, keep=True), survey, "cpu")
+    assert edit.text.endswith("here. You may set workers through `args.jobs` instead.")

@@ -94,6 +94,6 @@ def _set_arguments(site: Site, arguments: Settings) -> Edit:
         return _in_words(site, f"Have the class that is made here give super().__init__() {words}.")
     callee = _CALLEES.get(site.call, f"the {site.call}")
     text = f"Set {words} on {callee} here."
-    if now := source.expressions(site, values):
-        text += f" You may change `{'` and `'.join(now)}` instead."
+    for name, now in source.expressions(site, values).items():
+        text += f" You may set {name} through `{now}` instead."
     return Edit(site.file, *source.with_keywords(site, values), text)

@@ -50,11 +50,11 @@ def with_keywords(site: Site, keywords: dict[str, str]) -> Rewrite:
     return _rewritten(site, call, [*replaced, (end, end, text)])
 
 
-def expressions(site: Site, keywords: Collection[str]) -> list[str]:
+def expressions(site: Site, keywords: Collection[str]) -> dict[str, str]:
     """What those are given now, where that is more than a constant."""
     given = call.keywords if (call := _call_at(site)) else []
-    values = [keyword.value for keyword in given if keyword.arg in keywords]
-    return [ast.unparse(value) for value in values if not isinstance(value, ast.Constant)]
+    values = {str(keyword.arg): keyword.value for keyword in given if keyword.arg in keywords}
+    return {name: ast.unparse(v) for name, v in values.items() if not isinstance(v, ast.Constant)}
 
 
 def _call_at(site: Site) -> ast.Call | None:
