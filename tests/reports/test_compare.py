@@ -114,6 +114,13 @@ def test_only_the_wait_that_other_programs_cause_is_excused(more, own_cpu, fails
     assert any("Other programs" in caveat for caveat in comparison.caveats) == (own_cpu == 5)
 
 
+def test_what_other_programs_add_to_the_noise_is_a_part_of_the_noise_that_is_shown():
+    crowded = job(every(1, "backward", 0.06), cpu=Cpu(process=5, wait=24, host_busy=96))
+    comparison = compare(crowded, job())
+    assert comparison.step.noise / comparison.step.old == pytest.approx(0.5, abs=0.01)
+    assert any("adds 50%" in caveat for caveat in comparison.caveats)
+
+
 def test_the_warm_up_is_left_out():
     cold = job(lambda step: {"compile": 30.0, "data": 5.0} if step == 1 else {})
     assert compare(job(), cold).growth == pytest.approx(0)

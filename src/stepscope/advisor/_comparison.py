@@ -121,7 +121,8 @@ def _compare(old: Run, new: Run) -> Comparison:
             culprit = _culprit(*runs, phase) if changed else None
             phases.append(Change(phase, *costs, own, culprit))
     step = Change("step", *totals, noise * min(totals))
-    return Comparison(step, tuple(phases), tuple(_caveats(old, new, measured, crowding)))
+    of_old = crowding * min(totals) / step.old  # as the noise is shown
+    return Comparison(step, tuple(phases), tuple(_caveats(old, new, measured, of_old)))
 
 
 def _steady_steps(run: Run) -> int:
