@@ -11,7 +11,7 @@ from stepscope._cli.sources import RunStore
 from stepscope._errors import InputError
 from stepscope._reports.comparison import render
 from stepscope._run import Code, Cpu, FunctionTime, Rank, Run, Window
-from stepscope.advisor._comparison import compare
+from stepscope.advisor._comparison import Change, Comparison, compare
 
 COSTS = {"data": 0.004, "forward": 0.005, "backward": 0.01, "other": 0.001}
 
@@ -96,6 +96,14 @@ def test_a_new_cost_shows_through_the_noise_of_the_other_phases():
     assert "checkpoint takes 2 ms more per step" in render(old, new, comparison).plain
 
 
+def test_a_trifle_is_not_named_as_the_cause_of_a_change_that_noise_spreads_over_the_phases():
+    phases = (Change("forward", 2.0, 1.0, noise=1.1), Change("checkpoint", 0.01, 0.03, noise=0.01))
+    comparison = Comparison(Change("step", 2.01, 1.03, noise=0.5), phases, ())
+    shown = render(job(), job(), comparison).plain
+    assert "FASTER" in shown
+    assert "Changed" not in shown
+
+
 @pytest.mark.parametrize(
     ("more", "own_cpu", "fails"), [(0.004, 5, False), (0.004, 28, True), (0.008, 5, True)]
 )
@@ -104,6 +112,13 @@ def test_only_the_wait_that_other_programs_cause_is_excused(more, own_cpu, fails
     comparison = compare(job(), job(every(1, "backward", more), cpu=cpu))
     assert comparison.is_slower_by(0.05) == fails
     assert any("Other programs" in caveat for caveat in comparison.caveats) == (own_cpu == 5)
+
+
+def test_what_other_programs_add_to_the_noise_is_a_part_of_the_noise_that_is_shown():
+    crowded = job(every(1, "backward", 0.06), cpu=Cpu(process=5, wait=24, host_busy=96))
+    comparison = compare(crowded, job())
+    assert comparison.step.noise / comparison.step.old == pytest.approx(0.5, abs=0.01)
+    assert any("adds 50%" in caveat for caveat in comparison.caveats)
 
 
 def test_the_warm_up_is_left_out():

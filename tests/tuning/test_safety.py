@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stepscope._tuning import survey
+from stepscope.advisor._rules.thresholds import MIN_STEPS
 from support import jobs
 from support.dry_runs import dry_run, runner_for
 
@@ -118,6 +120,12 @@ def test_an_interrupted_tuner_ends_its_run(tmp_path, number):
     assert [is_gone(pid) for pid in files()["pids"].split()] == [True] * 3
 
 
+def test_slow_steps_are_watched_until_there_are_enough_for_findings(monkeypatch):
+    monkeypatch.setattr(survey, "_STRETCH", 0)  # so every step is too slow
+    with runner_for(job()) as runner:
+        assert len(survey.survey_job(runner, jobs.TIMEOUT).steps) == MIN_STEPS
+
+
 def test_a_run_that_hangs_is_given_up():
     with runner_for("import time; time.sleep(600)") as runner:
         record = dry_run(runner, patience=0.5)
@@ -148,11 +156,13 @@ def test_a_job_with_nothing_to_gain_exits_0_and_sends_and_stores_nothing(tmp_pat
     """
     jobs.write_script(tmp_path, job(start))
     done = jobs.cli(
-        *("tune", "--budget", "10", "--format", "json", "-o", "result.json", "job.py"),
+        *("tune", "--budget", "10", "--format", "json", "-o", "result.json", "job.py", "--allow=x"),
         folder=tmp_path,
         **receiver.variables("http/protobuf"),
     )
     assert "start several times" in done.stderr
+    assert "--allow comes after the command" in done.stderr
+    assert "--budget comes after" not in done.stderr
     assert list(files()) == ["result.json"]
     result = json.loads(files()["result.json"])
     assert (result["trials"], result["best"]) == ([], None)

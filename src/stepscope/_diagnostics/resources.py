@@ -53,8 +53,8 @@ class Resources:
 
     def record_levels(self) -> None:
         with isolated(psutil):
-            resident, host = self._process.memory_info().rss, psutil.virtual_memory()
-        memory = self._cgroups.tightest_memory(Memory(host.total, host.available))
+            resident, host = self._process.memory_info().rss, host_memory()
+        memory = self._cgroups.tightest_memory(host)
         cores, quotas = self._cores, self._cgroups.cpu_quotas()
         gauge, text = self._runtime.metrics.gauge, self._runtime.metrics.text
         gauge(names.CPU_LIMIT).set(min([len(cores), *quotas.values()]))
@@ -88,3 +88,8 @@ def _core_seconds() -> dict[int, tuple[float, float]]:
     times = psutil.cpu_times(percpu=True)
     idle = [core.idle + getattr(core, "iowait", 0.0) for core in times]
     return {n: (sum(core) - idle[n], idle[n]) for n, core in enumerate(times)}
+
+
+def host_memory() -> Memory:
+    host = psutil.virtual_memory()
+    return Memory(host.total, host.available)

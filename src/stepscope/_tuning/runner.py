@@ -14,7 +14,8 @@ from typing import Any
 
 import psutil
 
-from stepscope._diagnostics.cgroups import Cgroups, Memory
+from stepscope._diagnostics.cgroups import Cgroups
+from stepscope._diagnostics.resources import host_memory
 from stepscope._dry_run import protocol
 from stepscope._dry_run.protocol import Plan
 from stepscope._runtime import settings
@@ -104,7 +105,8 @@ def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadli
             return
         record.silence = now - (events.steps[-1] if events.steps else record.began)
         # A run ends itself only after a step, and an evaluation may take hours.
-        is_late = now > deadline or (plan.is_survey and events.is_past(plan.most_seconds + 1))
+        is_overdue = plan.is_survey and events.is_past(plan.least_steps, plan.most_seconds + 1)
+        is_late = is_overdue or now > deadline
         if not record.ending and (is_late or record.silence > patience):
             record.is_cut_off = True
             return
@@ -112,8 +114,7 @@ def _watch(job: "_Job", events: EventReader, plan: Plan, patience: float, deadli
             return
         if not polls % _POLLS_PER_CENSUS:
             job.note_descendants()
-            host = psutil.virtual_memory()
-            memory = cgroups.tightest_memory(Memory(host.total, host.available))
+            memory = cgroups.tightest_memory(host_memory())
             if (
                 memory.available < memory.total * _LEAST_FREE_MEMORY
                 and job.memory() > memory.available
