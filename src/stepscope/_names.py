@@ -364,7 +364,7 @@ CHECKPOINT_STEP = _metric("gauge", "stepscope.checkpoint.step", "{step}",
 STATE = _metric("text", "stepscope.state", "",
     "`running`, `finished`, or the signal, exception type or exit status that ended the process")
 WORLD_SIZE = _metric("gauge", "stepscope.world.size", "{rank}",
-    "The ranks of the job, if it has several; 1 if no other records steps")
+    "The ranks of the job, if it has several; 1 for a task that trains alone beside others")
 HOST = _metric("text", "stepscope.host", "", "The host's name")
 NOTE = _metric("text", "stepscope.note", "",
     "Something that an instrumentor could not measure", TOPIC, limit=8, quiet=False)

@@ -18,7 +18,6 @@ def is_alone():
     patches, listeners = Patches(), runtime().listeners
     _company.install(torch, patches)
     try:
-        listeners.loop_start[-1]()
         listeners.probes[-1](None)
         return runtime().identity.is_alone
     finally:
@@ -26,17 +25,13 @@ def is_alone():
         runtime().identity.is_alone = False
 
 
-def is_alone_in_a_group(rank, store):
-    dist.init_process_group("fake", store=store, rank=rank, world_size=2)
+def test_a_member_of_a_process_group_is_not_alone():
+    assert is_alone()
+    dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=2)
     try:
-        return is_alone()
+        assert not is_alone()
     finally:
         dist.destroy_process_group()
-
-
-def test_rank_zero_is_alone_until_another_rank_trains():
-    store = dist.HashStore()
-    assert [is_alone_in_a_group(rank, store) for rank in (0, 1, 0)] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ class Outside:
             self._has_begun, self._accounted_until = True, coverage.first
             if self._first_import and self._first_import[0] < coverage.first:
                 at, package = self._first_import
-                unseen = Location(f"(through the import of {package})")
+                unseen = Location(f"what ran until {package} was imported")
                 self._samples.appendleft(_Sample(at, at - born_at, unseen))
             self._publish(names.STARTUP, coverage.first - born_at, coverage.first)
             self._publish_functions(names.FIRST_STEP, coverage.last, inside=True)

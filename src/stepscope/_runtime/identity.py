@@ -15,7 +15,7 @@ class Identity:
 
     def __init__(self) -> None:
         self.instances: dict[int, str] = {}  # OpenTelemetry's id of each process, by its pid
-        self.is_alone = False  # no other rank of its job records steps, as far as is known
+        self.is_alone = False  # it trains by itself, though its launcher has started others
         self._first_pid = os.getpid()
         self._told: tuple[int, int] | None = None
         self._derived_run = ""
