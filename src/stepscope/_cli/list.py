@@ -36,9 +36,13 @@ class _Row(NamedTuple):
 
 @click.command("list")
 @with_source
-@click.option("--days", type=float, help=f"Look this far back there.  [default: {_DAYS}]")
 @click.option(
-    "--limit", type=click.IntRange(1), help=f"Read this many runs there.  [default: {_LIMIT}]"
+    "--days", type=float, help=f"With --prometheus, the days to look back.  [default: {_DAYS}]"
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    help=f"With --prometheus, the most runs to read.  [default: {_LIMIT}]",
 )
 def command(source: Source, days: float | None, limit: int | None) -> None:
     """List the runs, by the time that they have lost."""

@@ -26,7 +26,12 @@ _FOLLOW_SECONDS = 2.0
 @click.command("report")
 @click.argument("name", metavar="[RUN]", required=False)
 @click.option("--format", "form", type=click.Choice(["text", "json", "html"]), default="text")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the report to this file.",
+)
 @with_source
 @click.option("--follow", is_flag=True, help="Keep refreshing until the job ends.")
 def command(name: str | None, form: str, output: Path | None, source: Source, follow: bool) -> None:

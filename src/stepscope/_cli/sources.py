@@ -66,8 +66,15 @@ Source = RunStore | MetricsStore
 def with_source(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the options that choose the command's argument `source`."""
 
-    @click.option("--prometheus", metavar="URL", help="Read from this PromQL store.")
-    @click.option("--header", metavar="'NAME: VALUE'", multiple=True, help="Send it there.")
+    @click.option(
+        "--prometheus", metavar="URL", help="Read from this PromQL store, not from .stepscope/."
+    )
+    @click.option(
+        "--header",
+        metavar="'NAME: VALUE'",
+        multiple=True,
+        help="Send this HTTP header to the store, such as a token.",
+    )
     @functools.wraps(command)
     def choose(prometheus: str | None, header: tuple[str, ...], **others: Any) -> Any:
         if header and prometheus is None:
