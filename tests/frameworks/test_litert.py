@@ -1,13 +1,18 @@
+import os
 import shutil
+import sys
 
 import flatbuffers
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from support import jobs
+from stepscope_instrumentation.litert import _replay
+from support import jobs, versions
 
 INVOKE = "invoke model"
 OPERATORS = ("Fully Connected", "TanH", "CUMSUM")  # the last is not delegated
+
+needs_profiler = versions.since("ai-edge-litert", _replay.OLDEST)
 
 EVERY_WAY_TO_RUN = """
     import numpy as np
@@ -68,6 +73,7 @@ def test_the_example_has_its_calls_timed(example):
     assert jobs.stored_total(example, "stepscope.scope.time", scope=INVOKE) > 0
 
 
+@versions.since("ai-edge-litert", "2.0")  # for `CompiledModel`
 def test_every_call_is_counted_once_and_a_sample_are_spans(model, tmp_path):
     script = jobs.write_script(tmp_path, EVERY_WAY_TO_RUN)
     plain = jobs.run([*jobs.PLAIN, script], tmp_path)
@@ -85,6 +91,7 @@ def test_every_call_is_counted_once_and_a_sample_are_spans(model, tmp_path):
     ]
 
 
+@needs_profiler
 def test_profile_prints_each_operator_and_stores_one_trace(model, tmp_path):
     def leave_the_batch_open(unpacked):
         for tensor in unpacked.subgraphs[0].tensors:
@@ -107,6 +114,7 @@ def test_profile_prints_each_operator_and_stores_one_trace(model, tmp_path):
     assert "CUMSUM" in jobs.cli("report", folder=tmp_path).stdout
 
 
+@needs_profiler
 def test_profile_sends_to_an_endpoint_instead(model, tmp_path, receiver):
     jobs.cli("profile", model, folder=tmp_path, **receiver.variables())
     assert {INVOKE, "CUMSUM"} <= {span.name for span in receiver.spans()}
@@ -118,7 +126,7 @@ def test_profile_sends_to_an_endpoint_instead(model, tmp_path, receiver):
     [
         (slice(0), "not a LiteRT model"),
         (slice(9, 99), "not a LiteRT model"),
-        (slice(99), "damaged"),
+        pytest.param(slice(99), "damaged", marks=needs_profiler),
     ],
 )
 def test_profile_refuses_a_file_that_is_no_model(model, kept, cause):
@@ -126,6 +134,7 @@ def test_profile_refuses_a_file_that_is_no_model(model, kept, cause):
     assert cause in refusal(model)
 
 
+@needs_profiler
 def test_profile_refuses_what_it_cannot_run(model):
     assert "only serving_default" in refusal(model, "--signature", "encode")
 
@@ -141,11 +150,28 @@ def test_profile_refuses_what_it_cannot_run(model):
 @pytest.mark.parametrize(
     ("package", "cause"),
     [
-        ("raise ModuleNotFoundError", "LiteRT is not installed: pip install ai-edge-litert"),
-        ("__version__ = '9.0.0'", "LiteRT 9.0.0 has not been checked"),
-        ("import os; os.write(1, b'log'); os.write(2, b'log'); os.abort()", "LiteRT crashed"),
+        ("raise ModuleNotFoundError", "LiteRT is not installed: pip install 'ai-edge-litert>="),
+        ("__version__ = '2.1.2'", "LiteRT 2.1.2 has no profiler that stepscope can use"),
+        ("__version__ = '9.0.0'", "LiteRT 9.0.0 fails stepscope's check"),
+        ("import os; os.write(1, b'log'); os.write(2, b'log'); os.abort()", "release fails"),
     ],
 )
 def test_profile_explains_a_litert_that_it_cannot_use(model, tmp_path, package, cause):
     (tmp_path / "ai_edge_litert.py").write_text(package)
     assert cause in refusal(model, PYTHONPATH=str(tmp_path))
+
+
+@needs_profiler
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        # As if a release had swapped two fields of an event.
+        ("Event.node, Event.subgraph = Event.subgraph, Event.node", "fails stepscope's check: pip"),
+        ("Model.signature_keys = lambda _: __import__('os').abort()", "the model may be damaged"),
+    ],
+)
+def test_profile_tells_a_changed_litert_from_a_damaged_model(model, tmp_path, change, cause):
+    names = "from stepscope_instrumentation.litert._library import Event, Model"
+    (tmp_path / "sitecustomize.py").write_text(f"{names}\n{change}")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    assert cause in refusal(model, PYTHONPATH=path)

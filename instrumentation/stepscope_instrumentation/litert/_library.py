@@ -8,9 +8,14 @@ import os
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
+from packaging.version import Version
+
 _CPU = 1
+_WRITE = 1
+_LOADS_IN_ENVIRONMENT = Version("2.1.6")
 _Layout = c_int * 17  # the rank, 8 dimensions and 8 strides
 _PROFILING = ctypes.create_string_buffer(b"enable_profiling = true\n")
+LAST_EVENT = "LiteRT::Run[Buffer sync]"  # a full profiler drops the later events
 _KEEP = ctypes.CFUNCTYPE(None, c_void_p)(lambda payload: None)
 
 
@@ -36,8 +41,9 @@ class _TensorType(ctypes.Structure):
 
 
 class Library:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, version: Version) -> None:
         self._functions = ctypes.CDLL(path)
+        self.version = version
 
     def call(self, name: str, *arguments: Any) -> None:
         words = [c_size_t(value) if isinstance(value, int) else value for value in arguments]
@@ -67,7 +73,8 @@ class Model:
     def __init__(self, library: Library, path: str) -> None:
         self.library = library
         self.environment = library.get("CreateEnvironment", 0, None)
-        self.handle = library.get("CreateModelFromFile", self.environment, os.fsencode(path))
+        where = [self.environment] if library.version >= _LOADS_IN_ENVIRONMENT else []
+        self.handle = library.get("CreateModelFromFile", *where, os.fsencode(path))
         self.signatures = [
             library.get("GetModelSignature", self.handle, index)
             for index in range(library.count("GetNumModelSignatures", self.handle))
@@ -150,5 +157,12 @@ class ProfiledSignature:
                 byref(kind),
                 needs,
             )
-            library.call("ClearTensorBuffer", buffer)
+            self._clear(buffer)
         return buffers
+
+    def _clear(self, buffer: c_void_p) -> None:
+        """`ClearTensorBuffer` refuses the CPU's buffers before 2.2."""
+        size, address = self._library.count("GetTensorBufferPackedSize", buffer), c_void_p()
+        self._library.call("LockTensorBuffer", buffer, byref(address), _WRITE)
+        ctypes.memset(address, 0, size)
+        self._library.call("UnlockTensorBuffer", buffer)

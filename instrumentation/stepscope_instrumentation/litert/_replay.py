@@ -2,15 +2,19 @@
 
 Arguments: the file for the answer, the model, the number of runs, and a signature or nothing.
 The answer is JSON lines: `{"outputs": ...}`, an `{"events": ...}` a run, or else `{"error": ...}`.
+Its file is made only once LiteRT has been checked, so a crash with no file is not the model's.
 """
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from stepscope_instrumentation.litert._library import (
+    LAST_EVENT,
     Library,
     LibraryError,
     Model,
@@ -18,10 +22,9 @@ from stepscope_instrumentation.litert._library import (
     decode,
 )
 
-CHECKED_VERSION = "2.4.1"
-_INSTALL = f"pip install ai-edge-litert=={CHECKED_VERSION}"
+OLDEST, NEWEST_TESTED = "2.1.3", "2.4.1"
+_INSTALL = f"pip install 'ai-edge-litert>={OLDEST},<={NEWEST_TESTED}'"
 _WARMUP_RUNS = 2
-_LAST_EVENT = "LiteRT::Run[Buffer sync]"  # a full profiler drops the later events
 
 
 class CannotProfile(Exception):
@@ -29,16 +32,20 @@ class CannotProfile(Exception):
 
 
 def main(answer: str, path: str, runs: str, signature: str) -> None:
-    with open(answer, "w", encoding="utf-8") as lines:
-        try:
-            for record in _replay(path, int(runs), signature):
-                print(json.dumps(record), file=lines)
-        except CannotProfile as error:
-            print(json.dumps({"error": str(error)}), file=lines)
+    try:
+        library = _checked_library(Path(answer).parent)
+        _append(answer, _replay(library, path, int(runs), signature))
+    except CannotProfile as error:
+        _append(answer, [{"error": str(error)}])
 
 
-def _replay(path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
-    library = _checked_library()
+def _append(answer: str, records: Iterable[dict[str, Any]]) -> None:
+    with open(answer, "a", encoding="utf-8") as lines:
+        for record in records:
+            print(json.dumps(record), file=lines)
+
+
+def _replay(library: Library, path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
     try:
         model = Model(library, path)
     except LibraryError as error:
@@ -57,7 +64,7 @@ def _replay(path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
                 [decode(e.tag), e.type, e.start_us, e.elapsed_us, e.node, e.subgraph]
                 for e in profiled.run()
             ]
-            if events[-1][0] != _LAST_EVENT:
+            if events[-1][0] != LAST_EVENT:
                 raise CannotProfile(f"a run has more than the profiler's {len(events):,} events")
             yield {"events": events}
     except LibraryError as error:
@@ -67,16 +74,25 @@ def _replay(path: str, runs: int, signature: str) -> Iterator[dict[str, Any]]:
         ) from None
 
 
-def _checked_library() -> Library:
+def _checked_library(folder: Path) -> Library:
     try:
         import ai_edge_litert
     except ImportError:
         raise CannotProfile(f"LiteRT is not installed: {_INSTALL}") from None
-    if (version := getattr(ai_edge_litert, "__version__", "")) != CHECKED_VERSION:
-        raise CannotProfile(f"the profiler of LiteRT {version} has not been checked: {_INSTALL}")
+    if (version := Version(ai_edge_litert.__version__)) < Version(OLDEST):
+        raise CannotProfile(f"LiteRT {version} has no profiler that stepscope can use: {_INSTALL}")
     if sys.platform != "linux":
         raise CannotProfile("LiteRT's profiler has been checked only on Linux")
-    return Library(str(Path(ai_edge_litert.__file__).with_name("libLiteRt.so")))
+    unusable = f"the profiler of LiteRT {version} fails stepscope's check"
+    try:
+        from stepscope_instrumentation.litert._check import profiles_truly
+
+        library = Library(str(Path(ai_edge_litert.__file__).with_name("libLiteRt.so")), version)
+        if profiles_truly(library, folder):
+            return library
+    except (ImportError, OSError, AttributeError, LibraryError) as error:  # a part of it has gone
+        unusable += f" ({error})"
+    raise CannotProfile(f"{unusable}: {_INSTALL}")
 
 
 if __name__ == "__main__":

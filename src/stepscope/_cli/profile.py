@@ -72,7 +72,7 @@ def _replay(model: Path, runs: int, signature: str) -> Iterator[dict[str, Any]]:
             [sys.executable, "-m", _REPLAY, *arguments], cwd=folder, capture_output=True
         )
         if child.returncode:
-            raise InputError(f"cannot profile {model}: {_why_it_ended(child)}")
+            raise InputError(f"cannot profile {model}: {_why_it_ended(child, answer.exists())}")
         with answer.open(encoding="utf-8") as lines:
             for record in map(json.loads, lines):
                 if "error" in record:
@@ -80,9 +80,10 @@ def _replay(model: Path, runs: int, signature: str) -> Iterator[dict[str, Any]]:
                 yield record
 
 
-def _why_it_ended(child: "subprocess.CompletedProcess[bytes]") -> str:
+def _why_it_ended(child: "subprocess.CompletedProcess[bytes]", had_model: bool) -> str:
     if child.returncode < 0:
-        return f"LiteRT crashed ({signal.strsignal(-child.returncode)}); the model may be damaged"
+        cause = "the model may be damaged" if had_model else "this release fails stepscope's check"
+        return f"LiteRT crashed ({signal.strsignal(-child.returncode)}); {cause}"
     last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return f"LiteRT stopped with status {child.returncode}: {last_line}"
 
