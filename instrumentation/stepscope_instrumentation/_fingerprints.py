@@ -3,17 +3,31 @@
 import random
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from stepscope.instrumentation._internal import fields
+from stepscope.instrumentation._internal import DryRun, fields, protocol
 
-MAX_BATCHES = 2000  # that are told, of each loader
+_MAX_BATCHES = 2000  # that are told, of each loader
 _MAX_PARTS = 8
 _MAX_ROWS = 64
 _MAX_COLUMNS = 256
 _MAX_DEPTH = 5
+
+
+class BatchTeller:
+    """Tells the tuner the fingerprints of each loader's first batches."""
+
+    def __init__(self, run: DryRun) -> None:
+        self._run, self._told = run, Counter[str]()
+
+    def tell(self, target: str, epoch: int, key: int | None, batch: Any) -> None:
+        """Batches with the same epoch and key should be the same in each run."""
+        self._told[target] += 1
+        if self._told[target] <= _MAX_BATCHES:
+            self._run.tell(protocol.BATCH, target, epoch, key, fingerprint(batch))
 
 
 def fingerprint(batch: Any) -> list[list[float]]:

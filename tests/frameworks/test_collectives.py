@@ -50,7 +50,8 @@ def test_a_python_process_group_that_overrides_nothing_still_works(stepscope_cap
         pass
 
     patches, group = Patches(), Group(0, 2)
-    backend = torch._C._distributed_c10d.FakeProcessGroup._create_internal(0, 2)
+    fake = torch._C._distributed_c10d.FakeProcessGroup
+    backend = getattr(fake, "_create_internal", fake)(0, 2)  # older versions call the class
     group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.CUSTOM, backend)
     before = vars(dist.ProcessGroup)["allreduce"]
     _collectives.install(torch, patches)

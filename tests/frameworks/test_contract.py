@@ -9,23 +9,28 @@ from unittest import mock
 import pytest
 
 from stepscope import _activation, _deferred
-from support import jobs
+from support import jobs, versions
 
 FOLDER = Path(__file__).parent / "contract"
+COUNTS = ("steps", "fetches", "calls")
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "lightning", "transformers", "ai_edge_litert")
 
 
 @pytest.mark.parametrize("path", jobs.cases(FOLDER.glob("[!_]*.py"), "keras_jax", "keras_torch"))
 def test_an_instrumentor_keeps_the_contract(path, tmp_path):
+    if path.stem == "keras_jax" and versions.is_older(*versions.KERAS_ON_JAX):
+        pytest.skip("needs {} {}".format(*versions.KERAS_ON_JAX))
     with mock.patch.dict("os.environ"):
         job = runpy.run_path(str(path))
+    if path.stem == "keras_tensorflow" and versions.is_older(*versions.KERAS_FETCHES_IN_PYTHON):
+        job["FETCHES"] = 0
     jobs.run([sys.executable, FOLDER / "_trials.py", path], tmp_path)
     seen = json.loads((tmp_path / "seen.json").read_text())
-    gone, disguises = seen.pop("gone"), seen.pop("disguises")
+    losses, disguises = seen.pop("losses"), seen.pop("disguises")
     assert len(disguises) >= len(job["PATCHED"])
     assert {name: probes for name, probes in disguises.items() if probes} == {}
 
-    for name, trial in (seen | gone).items():
+    for name, trial in (seen | losses).items():
         assert trial["same"], name
         assert trial["left"] == [0, []], name
     for trial in (seen["once"], seen["twice"]):
@@ -38,10 +43,12 @@ def test_an_instrumentor_keeps_the_contract(path, tmp_path):
     assert seen["old"]["patched"] == 0
     (too_old,) = seen["old"]["notices"]
     assert " 0.1 is not measured" in too_old
-    assert gone
-    for hook, trial in gone.items():
-        (notice,) = trial["notices"]
-        assert f"{hook}_gone" in notice
+    assert losses
+    for lost, trial in losses.items():
+        assert [notice.rpartition("has no ")[2] for notice in trial["notices"]] == [lost]
+        for count, without, whole in zip(COUNTS, trial["counted"], trial["whole"], strict=True):
+            own_hooks = job.get("RESTS_ON", {}).get(count, "").split()
+            assert without == whole or lost.rpartition(".")[2] in own_hooks, (lost, count)
     assert not (tmp_path / ".stepscope").exists()
 
 

@@ -2,10 +2,12 @@ import json
 
 import pytest
 
-from support import jobs
+from support import jobs, versions
+
+JAX = pytest.param("jax", marks=versions.since(*versions.KERAS_ON_JAX))
 
 JOB = """
-import json, time
+import json, os, time
 import keras, numpy as np
 import stepscope
 
@@ -34,8 +36,9 @@ case("alone", lambda m: (m.evaluate(x, y, verbose=0), m.predict(x, verbose=0)))
 saving = keras.callbacks.ModelCheckpoint("model.keras")
 options = dict(epochs=2, validation_data=(x, y), callbacks=[saving], verbose=0)
 case("slow", lambda m: m.fit(Slow(), **options))
-case("groups", lambda m: m.fit(x, y, batch_size=8, epochs=2, verbose=0), steps_per_execution=4)
-case("unsized", lambda m: m.fit(((x, y) for _ in range(7)), verbose=0), steps_per_execution=4)
+group = {"steps_per_execution": int(os.environ["GROUP"])}
+case("groups", lambda m: m.fit(x, y, batch_size=8, epochs=2, verbose=0), **group)
+case("unsized", lambda m: m.fit(((x, y) for _ in range(7)), verbose=0), **group)
 accumulating = keras.optimizers.SGD(gradient_accumulation_steps=2)
 case("accumulating", lambda m: m.fit(x, y, batch_size=8, verbose=0), accumulating)
 if keras.config.backend() == "torch":
@@ -46,10 +49,12 @@ print(json.dumps(seen))
 """
 
 
-@pytest.mark.parametrize("back_end", ["jax", "torch", "tensorflow"])
+@pytest.mark.parametrize("back_end", [JAX, "torch", "tensorflow"])
 def test_fit(tmp_path, back_end):
     script = jobs.write_script(tmp_path, JOB)
-    done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND=back_end)
+    refuses_groups = back_end == "torch" and versions.is_older("keras", "3.16")
+    variables = {"KERAS_BACKEND": back_end, "GROUP": "1" if refuses_groups else "4"}
+    done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, **variables)
     seen = json.loads(done.stdout.splitlines()[-1])
     expected = {"alone": 0, "slow": 20, "groups": 20, "unsized": 7, "accumulating": 5}
     if back_end == "torch":
@@ -68,6 +73,7 @@ def test_fit(tmp_path, back_end):
     assert unseen == (back_end == "tensorflow")
 
 
+@versions.since(*versions.KERAS_ON_JAX)
 def test_dispatch_stays_asynchronous_and_a_slow_callback_is_named(tmp_path):
     source = """
     import threading, time
@@ -126,7 +132,10 @@ for source in (Slow(), Slow(workers=2), generate()):
 """
 
 
-@pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+@pytest.mark.parametrize(
+    "back_end",
+    [JAX, pytest.param("tensorflow", marks=versions.since(*versions.KERAS_FETCHES_IN_PYTHON))],
+)
 def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
     script = jobs.write_script(tmp_path, SOURCES)
     done = jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND=back_end)

@@ -1,6 +1,6 @@
 """What TensorFlow and Keras jobs show of their models. One process, since importing is slow."""
 
-from support import jobs
+from support import jobs, versions
 
 JOB = """
     import os
@@ -50,10 +50,13 @@ def test_eager_keras_short_calls_and_a_sessions_growing_graph(tmp_path):
     assert [(c.code.name, c.code.callee, c.count) for c in process.short_calls] == [
         ("choose", "predict", 3)
     ]
+    is_unseen = any("cannot be seen" in note for note in jobs.report(tmp_path)["notes"])
+    assert is_unseen == versions.is_older(*versions.KERAS_FETCHES_IN_PYTHON)
     assert session.model.modes == {"graph_is_extended"}
     assert session.model.graph_keeper.startswith("set_rate (job.py:")
 
 
+@versions.since(*versions.KERAS_ON_JAX)
 def test_calls_whose_batches_cannot_be_counted_are_not_short(tmp_path):
     source = """
         import os

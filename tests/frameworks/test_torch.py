@@ -288,6 +288,24 @@ def test_torch_compile_makes_the_same_graphs(stepscope_capture, part, monkeypatc
     assert without[0]
 
 
+def test_hooks_that_cannot_hide_give_way_to_torch_compile(stepscope_capture, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    without = compiled_job("breaks")
+    with monkeypatch.context() as release:
+        release.delattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
+        TorchInstrumentor().instrument()
+    try:
+        model, optimizer = trainee()
+        for (inputs,) in batches():
+            update(model, optimizer, inputs)
+        assert compiled_job("breaks") == without
+        assert stepscope_capture.value("stepscope.steps") == 10
+        assert not hasattr(nn.Module.__call__, "__wrapped__")
+        assert "after a call of torch.compile" in "".join(stepscope.report().to_dict()["notes"])
+    finally:
+        TorchInstrumentor().uninstrument()
+
+
 def test_recompilation_is_named_with_its_reason_and_without_values(seen):
     torch.compiler.reset()
     model, optimizer = trainee()

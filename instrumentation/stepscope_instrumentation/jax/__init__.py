@@ -9,5 +9,5 @@ __all__ = ["JaxInstrumentor"]
 
 
 class JaxInstrumentor(FrameworkInstrumentor):
-    oldest_versions: ClassVar = {"jax": "0.7"}
+    oldest_versions: ClassVar = {"jax": "0.6.2"}
     hooks: ClassVar = {"jax": f"{__name__}._install", **_savers.JAX_HOOKS}

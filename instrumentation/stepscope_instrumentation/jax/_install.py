@@ -7,20 +7,22 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Function, runtime
+from stepscope.instrumentation._internal import Function, has, runtime
 from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _functions, _jitted, _steps
 from stepscope_instrumentation.jax._threads import thread
 
 _CALLS = "JAX's jitted functions"
+_SLOWER = "measuring a jitted call costs more"
 _STEPS = "JAX's training step"
+_OUR_LINES = "JAX's messages may name stepscope's lines"
 _AHEAD = "JAX's ahead-of-time compilation"
 
 
 def install(jax: ModuleType, patches: Patches) -> None:
     _compiler.install(jax, patches)
-    _jitted.at_top_level = patches.find(jax, "_src.core.trace_state_clean", _CALLS)
-    if not _jitted.at_top_level:
-        return
+    _jitted.is_on = True
+    can_ask = has(jax, "_src.core.trace_state_clean", otherwise=_SLOWER)
+    _jitted.at_top_level = jax._src.core.trace_state_clean if can_ask else None
     patches.on_undo(_stop)
     patches.listen(runtime().listeners.loop_start, _steps.withdraw_notes)
     patches.listen(runtime().listeners.probes, _steps.describe)
@@ -34,12 +36,12 @@ def install(jax: ModuleType, patches: Patches) -> None:
         patches.wrap(ad, name, _backward_pass, _STEPS)
     # So that JAX goes on naming the job's lines, not ours, in its errors and its programs.
     for module in ("source_info_util", "traceback_util"):
-        if exclude := getattr(getattr(jax._src, module, None), "register_exclusion", None):
-            exclude(os.path.dirname(__file__))
+        if has(jax, f"_src.{module}.register_exclusion", otherwise=_OUR_LINES):
+            getattr(jax._src, module).register_exclusion(os.path.dirname(__file__))
 
 
 def _stop() -> None:
-    _jitted.at_top_level = None
+    _jitted.is_on = False
     _steps.stop()
     _functions.forget()
 
@@ -58,7 +60,7 @@ def _transformation(original: Function) -> Function:
 
 @guarded
 def _watched(jitted: Any, function: Any, options: dict[str, Any]) -> _jitted.Jitted | None:
-    if not _jitted.at_top_level or str(getattr(function, "__module__", "")).startswith("jax."):
+    if not _jitted.is_on or str(getattr(function, "__module__", "")).startswith("jax."):
         return None
     runtime().prepare()
     return _jitted.Jitted(jitted, _functions.Site(function, options))

@@ -4,14 +4,16 @@ import operator
 from types import MethodType
 from typing import Any
 
+import jax
+
 from stepscope.instrumentation import guarded
 from stepscope.instrumentation._internal import Function
 from stepscope_instrumentation.jax import _ahead_of_time, _compiler, _steps
 from stepscope_instrumentation.jax._functions import Arguments, Site, Variant
 from stepscope_instrumentation.jax._threads import thread
 
-# JAX's test for being outside every transformation; None while we are not instrumented.
-at_top_level: Function | None = None
+is_on = False
+at_top_level: Function | None = None  # JAX's test for being outside every transformation
 
 
 class Jitted:
@@ -56,10 +58,10 @@ class Jitted:
 def call(
     site: Site, function: Any, run: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    if not at_top_level:
+    if not is_on:
         return run(*args, **kwargs)
     arguments = (args, kwargs)
-    if thread.in_call or not at_top_level():
+    if thread.in_call or not (at_top_level() if at_top_level else _seems_top_level(arguments)):
         return _traced(site, run, arguments)
     finder = _steps.current()
     if not (expected := finder.before(site, arguments)):
@@ -83,6 +85,12 @@ def call(
 
 
 _compiled = guarded(_compiler.compiled)
+
+
+@guarded
+def _seems_top_level(arguments: Arguments) -> bool:
+    leaves = jax.tree_util.tree_leaves(arguments)
+    return not thread.open_stages and not any(isinstance(x, jax.core.Tracer) for x in leaves)
 
 
 @guarded

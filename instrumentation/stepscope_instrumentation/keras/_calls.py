@@ -8,7 +8,15 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Function, local, locations, names, runtime, stacks
+from stepscope.instrumentation._internal import (
+    Function,
+    local,
+    locations,
+    names,
+    runtime,
+    stacks,
+    wrap_all,
+)
 
 _PART = "Keras's short calls"
 _FEW_BATCHES = 2
@@ -27,7 +35,7 @@ def install(keras: ModuleType, patches: Patches) -> None:
         batch = f"callbacks.CallbackList.on_{kind}_batch"
         hooks = {f"{batch}_begin": _counted, f"{batch}_end": _ended}
         # Without either, the batches would count as the call's fixed cost.
-        if all(patches.wrap(keras, path, make, _PART) for path, make in hooks.items()):
+        if wrap_all(patches, keras, hooks, _PART):
             patches.wrap(keras, f"Model.{method}", partial(_timed, method=method), _PART)
 
 

@@ -1,14 +1,13 @@
 """Keras in a dry run: the settings that it overrides, and a `PyDataset`'s batches."""
 
 import inspect
-import sys
 from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import DryRun, Function, Notes, fields, protocol
+from stepscope.instrumentation._internal import DryRun, Function, Notes, protocol
 from stepscope_instrumentation import _fingerprints
-from stepscope_instrumentation._fingerprints import RandomState
+from stepscope_instrumentation._fingerprints import BatchTeller, RandomState
 from stepscope_instrumentation.keras import _sources
 
 _PART = "a PyDataset's settings"
@@ -17,10 +16,9 @@ _PART = "a PyDataset's settings"
 def install(keras: ModuleType, patches: Patches, run: DryRun) -> None:
     _override_eagerness(keras, patches, run)
     datasets = _Datasets(run, patches)
-    adapters = sys.modules.get(f"{_sources.ADAPTERS}.py_dataset_adapter")
     patches.put(keras.utils.PyDataset, "__new__", staticmethod(datasets.create))
     patches.wrap(keras, "utils.PyDataset.__init__", datasets.construct, _PART)
-    patches.wrap(adapters, "PyDatasetAdapter.__init__", datasets.adapt, _PART)
+    patches.wrap(keras, f"{_sources.DATASETS}.PyDatasetAdapter.__init__", datasets.adapt, _PART)
     if run.plan.is_checked:
         _fingerprints.seed(0)
         patches.wrap(keras, "callbacks.CallbackList.on_epoch_begin", datasets.begin_epoch, _PART)
@@ -55,7 +53,7 @@ class _Datasets:
         self._sites: Notes[protocol.Site] = Notes()
         self._is_told: Notes[bool] = Notes()  # its workers, by whoever makes it
         self._watched: set[type] = set()
-        self._epoch = self._told = 0
+        self._epoch, self._teller = 0, BatchTeller(run)
 
     def create(self, kind: Any, *args: Any, **kwargs: Any) -> Any:
         dataset = object.__new__(kind)
@@ -84,7 +82,7 @@ class _Datasets:
                 setattr(x, "workers" if name == "num_workers" else name, value)
             original(adapter, x, *args, **kwargs)
             if self._run.plan.is_checked:
-                self._watch(adapter, site)
+                self._watch(adapter, type(x), site)
             return None
 
         return call
@@ -98,11 +96,11 @@ class _Datasets:
         return call
 
     @guarded
-    def _watch(self, adapter: Any, site: protocol.Site) -> None:
+    def _watch(self, adapter: Any, kind: Any, site: protocol.Site) -> None:
         self._run.tell_once(protocol.SITE, site.place, site)
         if loader := _sources.loaders.get(adapter):
             self._run.begin_pass(site.place, loader.name)
-        if (kind := type(fields(adapter)["py_dataset"])) not in self._watched:
+        if kind not in self._watched:
             self._watched.add(kind)
             self._patches.put(kind, "__getitem__", self._telling(kind.__getitem__))
 
@@ -118,10 +116,7 @@ class _Datasets:
 
     @guarded
     def _tell(self, target: str, epoch: int, index: Any, batch: Any, before: RandomState) -> None:
-        self._told += 1
         # Threads share the generators, so a batch that draws from them cannot be made again.
         if is_random := before.has_moved():
             self._run.tell_once(protocol.FACT, protocol.RANDOM, "")
-        if self._told <= _fingerprints.MAX_BATCHES:
-            key = None if is_random else int(index)
-            self._run.tell(protocol.BATCH, target, epoch, key, _fingerprints.fingerprint(batch))
+        self._teller.tell(target, epoch, None if is_random else int(index), batch)

@@ -6,13 +6,22 @@ from typing import Any
 import keras
 
 from stepscope.instrumentation import COMPUTE, OPTIMIZER, Patches, guarded, leave_note, timed
-from stepscope.instrumentation._internal import Authority, Mark, local
+from stepscope.instrumentation._internal import Authority, Mark, has, is_older, local
 from stepscope_instrumentation.keras._batches import Tally
 
-_FETCH_IN_GRAPH = (
-    "With steps_per_execution above 1, TensorFlow fetches batches inside its graph, so the wait "
-    "for data cannot be seen and counts as compute. Run once with steps_per_execution=1 to see it."
+_FETCHES_OUTSIDE_GRAPH = "3.16"
+_UNSEEN = (
+    "fetches batches inside its graph, so the wait for data cannot be seen and counts as compute"
 )
+_FETCH_IN_GRAPH = (
+    f"With steps_per_execution above 1, TensorFlow {_UNSEEN}. "
+    "Run once with steps_per_execution=1 to see it."
+)
+_ALWAYS_IN_GRAPH = (
+    f"Under this version of Keras, TensorFlow {_UNSEEN}. "
+    f"Run once with Keras {_FETCHES_OUTSIDE_GRAPH} or later to see it."
+)
+_WHOLE_GROUPS = "a short last group of steps may count as a whole one"
 _NO_DEVICE_TIME = (
     "Keras ran on JAX without JAX's device timing, so waits for the device count as other."
 )
@@ -45,7 +54,10 @@ class Fit:
         self._accumulation = getattr(_inner(optimizer), "gradient_accumulation_steps", None) or 1
         if self._in_graph and model.steps_per_execution > 1:
             self._updates = self._read_updates()
-            if not model.run_eagerly:
+        if self._in_graph and not model.run_eagerly:
+            if is_older("keras", _FETCHES_OUTSIDE_GRAPH):
+                leave_note("Keras data", _ALWAYS_IN_GRAPH)
+            elif model.steps_per_execution > 1:
                 leave_note("Keras data", _FETCH_IN_GRAPH)
         # Dynamo would compile our wrapper along with the step.
         if keras.config.backend() == "torch" and not model.jit_compile and optimizer is not None:
@@ -104,16 +116,17 @@ class Fit:
         group: int = self.model.steps_per_execution
         if group == 1 or not self._in_graph or self.epochs is None:
             return group
-        total, seen = (getattr(self.epochs, name, 0) for name in ("_num_batches", "_steps_seen"))
-        if total and seen:
+        is_counted = has(self.epochs, "_num_batches", "_steps_seen", otherwise=_WHOLE_GROUPS)
+        if is_counted and (total := self.epochs._num_batches) and (seen := self.epochs._steps_seen):
             return max(min(group, int(total - seen + group)), 1)
         before, self._updates = self._updates, self._read_updates()
         return made if 0 < (made := self._updates - before) < group else group
 
     def _read_updates(self) -> int:
         """It waits for nothing: Keras has just read whether the group had any batch."""
-        counter = getattr(_inner(self.model.optimizer), "_iterations", None)
-        return 0 if counter is None else int(counter.numpy())
+        optimizer = _inner(self.model.optimizer)
+        counts = optimizer is not None and has(optimizer, "_iterations", otherwise=_WHOLE_GROUPS)
+        return int(optimizer._iterations.numpy()) if counts else 0
 
 
 def _inner(optimizer: Any) -> Any:

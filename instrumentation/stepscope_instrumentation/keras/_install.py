@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import CHECKPOINT, EVALUATION, Patches, guarded, timed
-from stepscope.instrumentation._internal import Function, Loop, local, runtime
+from stepscope.instrumentation._internal import Function, Loop, has, local, runtime, wrap_all
 from stepscope_instrumentation.keras import _calls, _sources
 from stepscope_instrumentation.keras._batches import Batches, Tally
 from stepscope_instrumentation.keras._fit import Fit
@@ -19,6 +19,7 @@ from stepscope_instrumentation.keras._fit import Fit
 _STEPS = "Keras's training step"
 _DATA = "Keras's wait for data"
 _SAVING = "Keras's saving"
+_EVENT = "callbacks.CallbackList.on"
 _FETCHING_IN_PYTHON = {"jax": "JAXEpochIterator", "torch": "TorchEpochIterator"}
 
 
@@ -30,35 +31,36 @@ _thread = _Thread()
 
 
 def install(keras: ModuleType, patches: Patches) -> None:
-    patches.wrap(keras, "Model.fit", _fit, _STEPS)
+    steps = {
+        "Model.fit": _fit,
+        f"{_EVENT}_train_begin": _around(after=Fit.begin_training),
+        f"{_EVENT}_epoch_begin": _around(before=Fit.begin_epoch),
+        f"{_EVENT}_train_batch_begin": _around(after=Fit.begin_batch),
+        f"{_EVENT}_train_batch_end": _around(Fit.stop_computing, Fit.end_batch),
+        f"{_EVENT}_epoch_end": _around(before=Fit.stop_computing),
+    }
+    wrap_all(patches, keras, steps, _STEPS)  # or they are left to be detected
     patches.wrap(keras, "Model.evaluate", _evaluate, "Keras's evaluation")
     patches.wrap(keras, "Model.predict", _predict, _STEPS)
     for path in ("Model.save", "Model.save_weights", "Model.export"):
         patches.wrap(keras, path, timed(CHECKPOINT), _SAVING)
     patches.wrap(keras, "saving.save_model", timed(CHECKPOINT), _SAVING)
     patches.wrap(keras, "saving.save_weights", timed(CHECKPOINT), _SAVING)
-    for event, make in (
-        ("train_begin", _around(after=Fit.begin_training)),
-        ("epoch_begin", _around(before=Fit.begin_epoch)),
-        ("train_batch_begin", _around(after=Fit.begin_batch)),
-        ("train_batch_end", _around(Fit.stop_computing, Fit.end_batch)),
-        ("epoch_end", _around(before=Fit.stop_computing)),
-    ):
-        patches.wrap(keras, f"callbacks.CallbackList.on_{event}", make, _STEPS)
-    patches.wrap(keras, "callbacks.CallbackList.on_predict_batch_end", _predicted, _STEPS)
+    patches.wrap(keras, f"{_EVENT}_predict_batch_end", _predicted, _STEPS)
     _calls.install(keras, patches)
-    _sources.install(patches)
-    _install_back_end(keras.config.backend(), patches)
+    _sources.install(keras, patches)
+    _install_back_end(keras, patches)
     patches.listen(runtime().listeners.probes, _describe)
 
 
-def _install_back_end(name: str, patches: Patches) -> None:
-    # `keras.src` is not always an attribute of `keras`.
-    trainer = sys.modules.get(f"keras.src.backend.{name}.trainer")
+def _install_back_end(keras: ModuleType, patches: Patches) -> None:
+    name = keras.config.backend()
+    path = f"src.backend.{name}.trainer"
     if name in _FETCHING_IN_PYTHON:
-        patches.wrap(trainer, f"{_FETCHING_IN_PYTHON[name]}._get_iterator", _batches, _DATA)
+        patches.wrap(keras, f"{path}.{_FETCHING_IN_PYTHON[name]}._get_iterator", _batches, _DATA)
     elif name == "tensorflow":
-        patches.wrap(trainer, "TFEpochIterator.__iter__", _epoch, "Keras's short groups")
+        patches.wrap(keras, f"{path}.TFEpochIterator.__iter__", _epoch, "a short group of steps")
+    trainer = sys.modules.get(f"keras.{path}")
     if name == "jax" and (jit := getattr(trainer, "jit", None)):
         jax = sys.modules["jax"]
         # Keras keeps the `jax.jit` of the time of its import, which may have been before our hook.
@@ -170,6 +172,10 @@ def _batches(original: Function) -> Function:
 
     def call(self: Any) -> Any:
         source = original(self)
+        if not has(
+            self, "data_adapter", "steps_per_execution", otherwise=f"{_DATA} is not measured"
+        ):
+            return source
         if fit := _training():
             return watched(source, self, fit.tally) or source
         is_measured = _thread.fit or local.loop.inference

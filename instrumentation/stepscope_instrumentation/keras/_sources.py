@@ -1,10 +1,10 @@
 """A `PyDataset` or a generator, whose batches Keras or TensorFlow may make on other threads."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
@@ -19,23 +19,23 @@ from stepscope.instrumentation._internal import (
     seconds_wanting_core,
 )
 
-ADAPTERS = "keras.src.trainers.data_adapters"
+DATASETS = "src.trainers.data_adapters.py_dataset_adapter"
+_GENERATORS = "src.trainers.data_adapters.generator_data_adapter"
 _PART = "the work in a PyDataset or a generator"
 _END = object()
 
 loaders: Notes[Loader] = Notes()  # by the adapter, and by its PyDataset
 
 
-def install(patches: Patches) -> None:
-    datasets = sys.modules.get(f"{ADAPTERS}.py_dataset_adapter")
-    generators = sys.modules.get(f"{ADAPTERS}.generator_data_adapter")
-    for module, kind in ((datasets, "PyDatasetAdapter"), (generators, "GeneratorDataAdapter")):
-        patches.wrap(module, f"{kind}.__init__", _construct, _PART)
-        patches.wrap(module, f"{kind}.get_tf_dataset", _as_tf_dataset, _PART)
+def install(keras: ModuleType, patches: Patches) -> None:
+    for adapter in (f"{DATASETS}.PyDatasetAdapter", f"{_GENERATORS}.GeneratorDataAdapter"):
+        patches.wrap(keras, f"{adapter}.__init__", _construct, _PART)
+        patches.wrap(keras, f"{adapter}.get_tf_dataset", _as_tf_dataset, _PART)
     for method in ("_finite_generator", "_infinite_generator"):
-        patches.wrap(datasets, f"PyDatasetAdapter.{method}", _generate, _PART)
-    if patches.find(datasets, "_SHARED_SEQUENCES", _PART) is not None:
-        patches.wrap(datasets, "get_index", partial(_in_worker, module=datasets), _PART)
+        patches.wrap(keras, f"{DATASETS}.PyDatasetAdapter.{method}", _generate, _PART)
+    module = patches.find(keras, DATASETS, _PART)
+    if module and patches.find(module, "_SHARED_SEQUENCES", _PART) is not None:
+        patches.wrap(module, "get_index", partial(_in_worker, module=module), _PART)
 
 
 def _construct(original: Function) -> Function:

@@ -15,8 +15,10 @@ from stepscope.instrumentation._internal import (
     Function,
     Loop,
     Mark,
+    is_older,
     local,
     names,
+    wrap_all,
 )
 from stepscope_instrumentation.torch import _frames
 from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
@@ -37,15 +39,14 @@ _ENCLOSED_HOOKS = frozenset(
 
 
 def install(lightning: ModuleType, patches: Patches) -> None:
-    if not _frames.can_hide(torch, patches):
-        return
-    batches = ("loops._AutomaticOptimization.run", "loops._ManualOptimization.run")
-    # Either all of these tell the steps, or they are left to be detected.
-    needed = (*batches, "loops._FitLoop.run", "Trainer.global_step")
-    if all(patches.find(lightning, path, _STEPS) for path in needed):
-        patches.wrap(lightning, "loops._FitLoop.run", _fit, _STEPS)
-        for path in batches:
-            patches.wrap(lightning, path, _batch, _STEPS)
+    _frames.hide(torch, patches)
+    steps: dict[str, Function] = {
+        "loops._FitLoop.run": _fit,
+        "loops._AutomaticOptimization.run": _batch,
+        "loops._ManualOptimization.run": _batch,
+    }
+    if patches.find(lightning, "Trainer.global_step", _STEPS):
+        wrap_all(patches, lightning, steps, _STEPS)  # or they are left to be detected
     for path, activity, part in (
         ("strategies.Strategy.training_step", FORWARD, "the whole of training_step"),
         ("loops.fetchers._PrefetchDataFetcher.__next__", _FETCH, "Lightning's wait for data"),
@@ -58,9 +59,9 @@ def install(lightning: ModuleType, patches: Patches) -> None:
     for caller in ("_call_callback_hooks", "_call_lightning_module_hook"):
         patches.wrap(lightning, f"trainer.call.{caller}", _hook, _CALLBACKS)
     # Later versions have the ranks meet before each batch, to learn of a SIGTERM together.
-    epochs = getattr(lightning.loops, "_TrainingEpochLoop", None)
-    if hasattr(epochs, "_broadcast_sigterm_tensor"):
-        patches.wrap(epochs, "_broadcast_sigterm_tensor", timed(COMMUNICATION), "the ranks' wait")
+    if not is_older(lightning.__name__.partition(".")[0], "2.5.2"):
+        path = "loops._TrainingEpochLoop._broadcast_sigterm_tensor"
+        patches.wrap(lightning, path, timed(COMMUNICATION), "the ranks' wait")
 
 
 def _fit(original: Function) -> Function:

@@ -9,5 +9,5 @@ __all__ = ["TensorFlowInstrumentor", "attach_stats"]
 
 
 class TensorFlowInstrumentor(FrameworkInstrumentor):
-    oldest_versions: ClassVar = {"tensorflow": "2.16", "keras": "3.0"}
+    oldest_versions: ClassVar = {"tensorflow": "2.18", "keras": "3.5"}
     hooks: ClassVar = {"tensorflow": f"{__name__}._install", "keras": f"{__name__}._keras"}

@@ -4,7 +4,6 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import CHECKPOINT, Patches, timed
 from stepscope.instrumentation._internal import Function
@@ -17,7 +16,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
     # Under `write`, and under each call of `CheckpointManager.save` that really saves.
     patches.wrap(tensorflow, "train.Checkpoint._write", _save, _PART)
     # Under `tf.saved_model.save`, which has several public names.
-    patches.wrap(internals, "saved_model.save.save_and_return_nodes", _save, _PART)
+    patches.wrap(tensorflow, "python.saved_model.save.save_and_return_nodes", _save, _PART)
 
 
 def _save(original: Function) -> Function:

@@ -9,10 +9,9 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Function, Location
+from stepscope.instrumentation._internal import Function, Location, has
 from stepscope_instrumentation.tensorflow import _graphs, _stats
 
 _VARIANT = re.compile(r"^_?(Parallel|Forever|Finite|Infinite|Memory|File)?|(Dataset)?(V\d)?$")
@@ -31,8 +30,8 @@ class Declared:
 
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
-    path = "ops.script_ops._internal_py_func"
-    patches.wrap(internals, path, _python_call, "the function behind a py_function")
+    path = "python.ops.script_ops._internal_py_func"
+    patches.wrap(tensorflow, path, _python_call, "the function behind a py_function")
 
 
 def kind_of(name: str) -> str:
@@ -73,7 +72,8 @@ def is_small(dataset: Any) -> bool:
 
 def _function_in(wrapper: Any) -> Location | None:
     """A function that hands its work to one Python function is only glue."""
-    outer = _graphs.place_of(wrapper._func)
+    is_shown = has(wrapper, "_func", otherwise="the function of a tf.data stage is not named")
+    outer = _graphs.place_of(wrapper._func) if is_shown else None
     contents = _graphs.contents.get(wrapper.function.graph)
     if not contents or len(contents.python_functions) != 1:
         return outer
@@ -102,7 +102,7 @@ def _note_python_function(function: Any) -> None:
     place = _graphs.place_of(function)
     if not place and inspect.isfunction(function):  # `from_generator` wraps the user's
         state = inspect.getclosurevars(function).nonlocals.get("generator_state")
-        generator = getattr(state, "_generator", None)
-        place = _graphs.place_of(generator) if generator else None
+        if state and has(state, "_generator", otherwise="a tf.data generator is not named"):
+            place = _graphs.place_of(state._generator)
     if place:
         _graphs.add_to_open_graphs(_graphs.Contents(python_functions={place}))

@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import COMPILE, COMPUTE, Patches, guarded
 from stepscope.instrumentation._internal import (
@@ -22,7 +21,7 @@ from stepscope.instrumentation._internal import (
 from stepscope_instrumentation.tensorflow import _graphs, _retracing, _updates
 from stepscope_instrumentation.tensorflow._updates import inside
 
-_MODULES = "eager.polymorphic_function"
+_MODULES = "python.eager.polymorphic_function"
 _PART = "tf.function"
 _LONG_TRACE = 0.5  # seconds
 _TRAINING = Activity(names.COMPUTE, Role.TRAIN)
@@ -58,7 +57,7 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
         ("concrete_function.ConcreteFunction._call_flat", _run),
         ("tracing_compilation._create_concrete_function", _trace),
     ):
-        patches.wrap(internals, f"{_MODULES}.{path}", make, _PART)
+        patches.wrap(tensorflow, f"{_MODULES}.{path}", make, _PART)
 
 
 def _call(original: Function) -> Function:

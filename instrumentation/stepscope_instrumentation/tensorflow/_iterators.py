@@ -7,7 +7,6 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import Patches, guarded, leave_note
 from stepscope.instrumentation._internal import (
@@ -22,9 +21,9 @@ from stepscope.instrumentation._internal import (
 from stepscope_instrumentation.tensorflow import _native_metrics, _updates
 from stepscope_instrumentation.tensorflow._stages import Pipeline, StageReader
 
-_OWNED = "data.ops.iterator_ops.OwnedIterator"
-_DISTRIBUTED = "distribute.input_lib.DistributedIteratorBase"
-_OPTIONAL = "data.ops.optional_ops._OptionalImpl"
+_OWNED = "python.data.ops.iterator_ops.OwnedIterator"
+_DISTRIBUTED = "python.distribute.input_lib.DistributedIteratorBase"
+_OPTIONAL = "python.data.ops.optional_ops._OptionalImpl"
 _PART = "the wait for tf.data"
 
 Size = tuple[int, int]  # samples, bytes
@@ -67,13 +66,13 @@ _unpacked: Notes[dict[str, Any]] = Notes()  # what each optional's methods gave
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     patches.on_undo(_sources.clear)
     patches.on_undo(_passes.clear)
-    patches.wrap(internals, f"{_OWNED}._create_iterator", _open, _PART)
+    patches.wrap(tensorflow, f"{_OWNED}._create_iterator", _open, _PART)
     for iterator in (_OWNED, _DISTRIBUTED):
-        patches.wrap(internals, f"{iterator}.__next__", _fetch(_measure), _PART)
-        patches.wrap(internals, f"{iterator}.get_next_as_optional", _fetch(_unpack), _PART)
-    patches.wrap(internals, f"{_OWNED}.get_next", _fetch(_measure), _PART)
+        patches.wrap(tensorflow, f"{iterator}.__next__", _fetch(_measure), _PART)
+        patches.wrap(tensorflow, f"{iterator}.get_next_as_optional", _fetch(_unpack), _PART)
+    patches.wrap(tensorflow, f"{_OWNED}.get_next", _fetch(_measure), _PART)
     for method in ("has_value", "get_value"):
-        patches.wrap(internals, f"{_OPTIONAL}.{method}", _answering, _PART)
+        patches.wrap(tensorflow, f"{_OPTIONAL}.{method}", _answering, _PART)
     patches.listen(runtime().listeners.reading, lambda last: read_stages())
 
 

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from types import ModuleType
+from typing import Any
 
 import tensorflow as tf
 
 from stepscope.instrumentation import Patches
-from stepscope.instrumentation._internal import Loop, fields, names, runtime
+from stepscope.instrumentation._internal import Loop, has, names, runtime
 from stepscope_instrumentation.tensorflow import _updates
 
 
@@ -17,11 +18,9 @@ def install(tensorflow: ModuleType, patches: Patches) -> None:
 
 def _describe(loop: Loop) -> None:
     known = [_updates.alive[key] for key in list(loop.trials.optimizers) if key in _updates.alive]
-    trained = [
-        v for each in known for v in fields(each.reference()).get("_trainable_variables", ())
-    ]
+    trained = [v for each in known for v in _updates.variables_of(each.reference())]
     # On another back end, Keras's variables are not TensorFlow's.
-    variables = [fields(variable).get("_value", variable) for variable in trained]
+    variables = [v if isinstance(v, tf.Variable) else _value(v) for v in trained]
     variables = [variable for variable in variables if isinstance(variable, tf.Variable)]
     if not variables:
         return
@@ -39,3 +38,8 @@ def _describe(loop: Loop) -> None:
     if device.partition(":")[0] not in ("", "cpu"):
         loop.runtime.loops.note_clock(names.HOST_CLOCK)
     table.suggest(precision=precision, trainable=places.total())
+
+
+def _value(variable: Any) -> Any:
+    is_shown = has(variable, "_value", otherwise="TensorFlow's models are not described")
+    return variable._value if is_shown else None

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from tensorflow import python as internals
-
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import DEFINITIONS, FAMILIES, runtime, settings, warn_once
 from stepscope_instrumentation.tensorflow import _native_registry
@@ -45,13 +43,14 @@ def _open(tensorflow: ModuleType, patches: Patches) -> Registry | None:
     if build not in _native_registry.CHECKED_BUILDS:
         warn_once(_PART, f"{_PART} are not read, because {' '.join(build)} has not been checked")
         return None
-    monitoring = patches.find(internals, "eager.monitoring", _PART)
+    if not (monitoring := patches.find(tensorflow, "python.eager.monitoring", _PART)):
+        return None
     try:
         registry = Registry(tensorflow)
     except (OSError, AttributeError) as error:
         warn_once(_PART, f"{_PART} are not read: {error}")
         return None
-    if monitoring and _reads_truly(registry, monitoring, tensorflow.compat.v1.HistogramProto):
+    if _reads_truly(registry, monitoring, tensorflow.compat.v1.HistogramProto):
         return registry
     warn_once(_PART, f"{_PART} are not read, because known values came back wrong")
     return None

@@ -1,5 +1,6 @@
 """Profiles a step per operator, and gives way to a profiler of the user's."""
 
+import contextlib
 import importlib
 import tempfile
 from bisect import bisect_right
@@ -7,13 +8,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tensorflow import python as internals
-
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Function, Operator, clock, runtime, settings
+from stepscope.instrumentation._internal import Function, Operator, clock, has, runtime, settings
 from stepscope_instrumentation.tensorflow import _updates
 
 _PART = "TensorFlow's operator profile"
+_PROFILER = "python.profiler.profiler_v2"
+_SESSION = f"{_PROFILER}._pywrap_profiler.ProfilerSession"
+_XPLANE = "tsl.profiler.protobuf.xplane_pb2"
 _EAGER = "EagerLocalExecute: "
 # Calls of whole graphs, and our own reading of the stages.
 _LEFT_OUT = ("__inference_", "__forward_", "__backward_", "IteratorGetModelProto")
@@ -22,22 +24,24 @@ _LEFT_OUT = ("__inference_", "__forward_", "__backward_", "IteratorGetModelProto
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     if not settings.PROFILE_STEPS.get():
         return
-    public = patches.find(internals, "profiler.profiler_v2", _PART)
-    session = public and patches.find(public, "_pywrap_profiler.ProfilerSession", _PART)
-    if session:
-        profiler = _Profiler(public, session)
-        if patches.wrap(session, "start", profiler.give_way, _PART):
-            patches.listen(runtime().listeners.profilers, profiler)
-            patches.on_undo(profiler.cancel)
+    with contextlib.suppress(ImportError):  # `has` tells of it
+        importlib.import_module(f"tensorflow.{_XPLANE}")
+    needed = (f"{_PROFILER}._profiler", f"{_SESSION}.start", f"{_SESSION}.export_to_tb", _XPLANE)
+    if has(tensorflow, *needed, otherwise=f"{_PART} is not measured"):
+        found = (patches.find(tensorflow, path, _PART) for path in (_PROFILER, _SESSION, _XPLANE))
+        profiler = _Profiler(*found)
+        patches.wrap(tensorflow, f"{_SESSION}.start", profiler.give_way, _PART)
+        patches.listen(runtime().listeners.profilers, profiler)
+        patches.on_undo(profiler.cancel)
 
 
 class _Profiler:
-    def __init__(self, public: ModuleType, session_type: Any) -> None:
-        self._public, self._session_type = public, session_type
+    def __init__(self, public: ModuleType, session_type: Any, xplane: ModuleType) -> None:
+        self._public, self._session_type, self._xplane = public, session_type, xplane
         self._running: tuple[Any, tempfile.TemporaryDirectory[str]] | None = None
 
     def start(self) -> bool:
-        if not _updates.alive or getattr(self._public, "_profiler", None) is not None:
+        if not _updates.alive or self._public._profiler is not None:
             return False
         session, folder = self._session_type(), tempfile.TemporaryDirectory(prefix="stepscope-")
         session.start(folder.name, {})
@@ -52,7 +56,11 @@ class _Profiler:
         with folder:
             session.export_to_tb()  # only the file has the events' true times
             profiles = [path.read_bytes() for path in Path(folder.name).rglob("*.xplane.pb")]
-        return [operator for profile in profiles for operator in _operators_in(profile)]
+        return [
+            op
+            for data in profiles
+            for op in _operators_in(self._xplane.XSpace.FromString(data).planes)
+        ]
 
     def cancel(self) -> None:
         running, self._running = self._running, None
@@ -69,9 +77,7 @@ class _Profiler:
         return call
 
 
-def _operators_in(profile: bytes) -> list[Operator]:
-    xplane = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2")
-    planes = xplane.XSpace.FromString(profile).planes
+def _operators_in(planes: Any) -> list[Operator]:
     began = [
         stat.uint64_value / 1e9
         for plane in planes

@@ -5,7 +5,6 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import (
@@ -29,7 +28,9 @@ _MAX_VISITED = 4096
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     sessions = _Sessions()
-    patches.wrap(internals, "client.session.BaseSession.run", sessions.timed, "a Session's steps")
+    patches.wrap(
+        tensorflow, "python.client.session.BaseSession.run", sessions.timed, "a Session's steps"
+    )
     patches.listen(runtime().listeners.probes, sessions.describe)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepscope.instrumentation import guarded, leave_note
-from stepscope.instrumentation._internal import warn_once
+from stepscope.instrumentation._internal import has
 from stepscope_instrumentation.tensorflow import _declared
 from stepscope_instrumentation.tensorflow._alignment import READS_INNER_DATASETS, align, inputs_of
 from stepscope_instrumentation.tensorflow._declared import Declared, kind_of
@@ -41,13 +41,13 @@ class Pipeline:
 
 
 def _declare(dataset: Any) -> Declared | None:
-    if not hasattr(tf.data.experimental, "get_model_proto") or not hasattr(dataset, "_functions"):
-        warn_once(_TOPIC, f"{_TOPIC} are not measured, because this version does not show them")
-    elif not _declared.is_small(dataset):
+    needed = ("experimental.get_model_proto", "Dataset._inputs", "Dataset._functions")
+    if not has(tf.data, *needed, otherwise=f"{_TOPIC} are not measured"):
+        return None
+    if not _declared.is_small(dataset):
         leave_note(_TOPIC, f"A pipeline of over {_declared.MAX_STAGES} stages is timed as a whole.")
-    else:
-        return _declared.declare(dataset)
-    return None
+        return None
+    return _declared.declare(dataset)
 
 
 class StageReader:

@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from stepscope.instrumentation import BACKWARD, FORWARD, Patches, timed
-from stepscope.instrumentation._internal import Function, local
+from stepscope.instrumentation._internal import Function, local, wrap_all
 from stepscope_instrumentation.tensorflow._graphs import Contents, add_to_open_graphs
 from stepscope_instrumentation.tensorflow._updates import expect_steps, inside
 
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
-    patches.wrap(tensorflow, "GradientTape.__enter__", _enter, "the forward pass")
-    patches.wrap(tensorflow, "GradientTape.__exit__", _exit, "the forward pass")
+    recording = {"GradientTape.__enter__": _enter, "GradientTape.__exit__": _exit}
+    wrap_all(patches, tensorflow, recording, "the forward pass")
     patches.wrap(tensorflow, "GradientTape.gradient", _gradient, "the backward pass")
 
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope.instrumentation import OPTIMIZER, guarded
-from stepscope.instrumentation._internal import UPDATE, Loop, Notes, fields, forgetful_ref, local
+from stepscope.instrumentation._internal import (
+    UPDATE,
+    Loop,
+    Notes,
+    fields,
+    forgetful_ref,
+    has,
+    local,
+)
 
 
 @dataclass
@@ -49,6 +57,13 @@ def set_up(optimizer: Any) -> None:
     loop.setting_up()
 
 
+def variables_of(optimizer: Any) -> list[Any]:
+    """Those that it trains."""
+    unknown = "TensorFlow's models are neither described nor told apart"
+    is_shown = optimizer is not None and has(optimizer, "_trainable_variables", otherwise=unknown)
+    return list(optimizer._trainable_variables) if is_shown else []
+
+
 def expect_steps(loop: Loop, is_outside_step: bool = False) -> None:
     """Start watching before the first step has ended, which a job that hangs never does."""
     if loop.inference:
@@ -79,7 +94,7 @@ def leave(loop: Loop, key: int, updated: bool) -> None:
 @guarded
 def _note_update(loop: Loop, known: _Optimizer) -> None:
     optimizer = known.reference()
-    variables = list(fields(optimizer).get("_trainable_variables", ()))
+    variables = variables_of(optimizer)
     is_here = known.follows_training == loop.thread.ident
     is_new = is_here and not any(map(_trained_variables.get, variables))
     if is_new:  # those that were made with it, as a GAN's other one is, belong to the same loop

@@ -11,17 +11,17 @@ from stepscope.instrumentation._internal import fields
 from stepscope_instrumentation.torch._frames import unobserved
 
 _MAX_MASK = 1 << 20
-# False again inside `unobserved`.
-_has_modes = getattr(torch._C, "_is_torch_function_mode_enabled", bool)
+# Only a short cut past `unobserved`, so its loss costs no measurement.
+_has_modes = getattr(torch._C, "_is_torch_function_mode_enabled", lambda: True)
 
 
 def measuring(batch_size: int | None) -> Callable[[Any], tuple[int, int] | None]:
     @guarded
-    def measure(batch: Any) -> tuple[int, int] | None:
+    def measure(batch: Any, is_unobserved: bool = False) -> tuple[int, int] | None:
         """The samples in a batch, and the bytes of the tensors at its top level."""
-        if _has_modes():
+        if _has_modes() and not is_unobserved:
             with unobserved():
-                return measure(batch)
+                return measure(batch, True)
         size, shape, kind = 0, None, type(batch)
         for part in batch if kind is list else (batch,) if kind is Tensor else _parts(batch):
             if type(part) is Tensor and part.layout is strided and not part.is_nested:

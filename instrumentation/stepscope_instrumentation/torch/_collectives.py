@@ -14,7 +14,7 @@ from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import COMMUNICATION, Function, runtime
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, timed, wrapper
 
-PART = "communication"
+_PART = "communication"
 
 _WAITS = (
     "distributed.Work.wait",
@@ -35,7 +35,7 @@ _timed = timed(COMMUNICATION)
 
 def install(torch: ModuleType, patches: Patches) -> None:
     for path in _WAITS:
-        patches.wrap(torch, path, _timed, PART)
+        patches.wrap(torch, path, _timed, _PART)
     group = torch.distributed.ProcessGroup
     bookkeeping(_GroupMethod.__get__)
     for name in vars(group).keys() & _GROUP_METHODS:
@@ -45,13 +45,13 @@ def install(torch: ModuleType, patches: Patches) -> None:
     def watch_tensor_parallelism(module: ModuleType) -> None:
         """Dynamo traces `wait_tensor` itself, but never these."""
         for name in ("trigger_wait", "wait"):
-            patches.wrap(module, f"AsyncCollectiveTensor.{name}", _first_use, PART)
+            patches.wrap(module, f"AsyncCollectiveTensor.{name}", _first_use, _PART)
 
     @functools.cache
     def watch_fsdp(stream: type) -> None:
         for name in ("wait_event", "wait_stream"):
             if isinstance(getattr(stream, name, None), FunctionType):
-                patches.wrap(stream, name, _from_fsdp, PART)
+                patches.wrap(stream, name, _from_fsdp, _PART)
 
     @guarded
     def start_loop() -> None:

@@ -77,7 +77,7 @@ def _versions() -> Versions:
             parameters = groups[-1]["params"]
             watched = parameters[:: -max(len(parameters) // _PARAMETERS_WATCHED, 1)]
             with unobserved():
-                versions[key] = [getattr(parameter, "_version", 0) for parameter in watched]
+                versions[key] = list(map(_optimizers.version_of, watched))
     return versions
 
 

@@ -8,25 +8,27 @@ from typing import Any
 from stepscope.instrumentation import COMPILE, Patches, guarded
 from stepscope.instrumentation._internal import (
     Function,
+    has,
     local,
     locations,
     record_compilation,
     runtime,
     runtime_metrics,
+    wrap_all,
 )
 from stepscope_instrumentation.torch import _compiled
 
 _PART = "compilation"
 _HANDLER = "callback.CompilationCallbackHandler"
+_RECORDED = "co_name co_filename co_firstlineno duration_us is_runtime recompile_reason"
 _VARIABLE = r"[A-Za-z_][\w.]*(?:\[[^\]]{1,40}\][\w.]*)*"
 
 
 def install(dynamo: ModuleType, patches: Patches) -> None:
     _compiled.install(dynamo, patches)
-    history = patches.find(dynamo, "utils.get_compilation_metrics", _PART)
-    if not history or not patches.find(dynamo, f"{_HANDLER}.run_end_callbacks", _PART):
-        return
-    publish = guarded(_Compilations(history).publish)
+    publish = guarded(_Compilations(_history_of(dynamo)).publish)
+    patches.listen(runtime().listeners.collection, publish)
+    patches.on_undo(publish)
 
     # Registered callbacks would be dropped by `torch.compiler.reset()`.
     def starting(original: Function) -> Function:
@@ -44,10 +46,14 @@ def install(dynamo: ModuleType, patches: Patches) -> None:
 
         return call
 
-    if patches.wrap(dynamo, f"{_HANDLER}.run_start_callbacks", starting, _PART):
-        patches.wrap(dynamo, f"{_HANDLER}.run_end_callbacks", ending, _PART)
-        patches.listen(runtime().listeners.collection, publish)
-        patches.on_undo(publish)
+    pair = {f"{_HANDLER}.run_start_callbacks": starting, f"{_HANDLER}.run_end_callbacks": ending}
+    wrap_all(patches, dynamo, pair, _PART)
+
+
+def _history_of(dynamo: ModuleType) -> Callable[[], list[Any]]:
+    paths = ("get_compilation_metrics", *(f"CompilationMetrics.{n}" for n in _RECORDED.split()))
+    is_kept = has(dynamo, *(f"utils.{p}" for p in paths), otherwise="no recompilation is named")
+    return dynamo.utils.get_compilation_metrics if is_kept else list
 
 
 class _Compilations:

@@ -8,9 +8,19 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import COMMUNICATION, Function, Loop, runtime, tolerate
+from stepscope.instrumentation._internal import (
+    COMMUNICATION,
+    Function,
+    Loop,
+    has,
+    runtime,
+    tolerate,
+)
 from stepscope_instrumentation.torch import _collectives, _graph
 from stepscope_instrumentation.torch._frames import bookkeeping, unobserved
+
+_QUEUE = "autograd.Variable._execution_engine.queue_callback"
+_NO_WAIT = "the wait for other ranks' gradients counts as backward"
 
 has_peers = False
 
@@ -27,8 +37,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
         if not has_peers and torch.distributed.is_initialized():
             size = torch.distributed.get_world_size()
             runtime().identity.set_rank(torch.distributed.get_rank(), size)
-            engine = "autograd.Variable._execution_engine"
-            if size > 1 and patches.find(torch, engine, _collectives.PART):
+            if size > 1:
                 has_peers = True
                 _collectives.install(torch, patches)
 
@@ -70,7 +79,7 @@ def watch_gradients(loop: Loop, outputs: Any) -> Callable[[], None] | None:
     """
     with unobserved():
         node = getattr(next(iter(outputs), None), "grad_fn", None)
-    if node is None or _graph.is_compiled():
+    if node is None or _graph.is_compiled() or not has(torch, _QUEUE, otherwise=_NO_WAIT):
         return None
     waiting = False
 

@@ -7,17 +7,19 @@ from typing import Any
 from stepscope.instrumentation import guarded
 from stepscope.instrumentation._internal import (
     fields,
+    has,
     loader_for,
     locations,
     names,
     seconds_wanting_core,
     stacks,
 )
-from stepscope_instrumentation.torch import _batches, _datasets
+from stepscope_instrumentation.torch import _batches, _datasets, _workers
 
 _SLOW_FETCH = 0.0005  # seconds
 # Reading a thread's CPU time is too dear for every fetch.
 _FETCHES_PER_TIMING = {True: 8, False: 512}
+_QUEUE = ("_task_info", "_data_queue", "_workers_status")
 _MAKERS = ("transformers", "skorch", "fastai")  # of loaders, from settings of their own
 
 
@@ -34,6 +36,7 @@ class Pass:
         self.until_timing = 1
         self.measure = _batches.measuring(self.batch_size)
         self._waits = self._active = 0
+        self._shows_queue: bool | None = None
 
     def describe(self, source: Any, dataset: Any) -> None:
         self.loader.maker = _maker()
@@ -52,13 +55,15 @@ class Pass:
     def before_waiting(self, iterator: Any) -> bool:
         """Note the queue's depth; returns whether this wait starts or stops the workers."""
         starting, self.starting = self.starting, False
-        tasks = fields(iterator).get("_task_info")
-        if tasks is None or not self.capacity:
+        if self._shows_queue is None:
+            self._shows_queue = bool(self.capacity) and _shows_queue(iterator)
+        if not self._shows_queue:
             return starting
+        tasks = iterator._task_info
         if not tasks:
             return not self.persistent
         if self.loader.settings.get("stream"):
-            self._note_active(sum(fields(iterator).get("_workers_status", ())))
+            self._note_active(sum(iterator._workers_status))
         if sys.platform != "darwin":  # where a queue does not know its size
             depth = iterator._data_queue.qsize() + sum(len(task) == 2 for task in tasks.values())
             queue = self.loader.metrics.sampler(names.LOADER_QUEUE, self.loader.name)
@@ -84,6 +89,14 @@ class Pass:
                 names.LOADER_SETTING, self.loader.name, "active_workers"
             )
             gauge.set(round(self._active / counted))
+
+
+def _shows_queue(iterator: Any) -> bool:
+    """A library's iterator need not have what PyTorch's has."""
+    if not type(iterator).__module__.startswith("torch."):
+        return fields(iterator).keys() >= set(_QUEUE)
+    has(iterator, *_workers.STARTING, otherwise=f"{_workers.PART} is not measured")
+    return has(iterator, *_QUEUE, otherwise="the depth of a loader's queue is not measured")
 
 
 def _maker() -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from stepscope.instrumentation._internal import has
 from stepscope_instrumentation.torch._frames import unobserved
 
 # These only gather results, so a chain of them does not make a loop's turns need each other.
@@ -26,8 +27,12 @@ class Node(NamedTuple):
 
 
 def is_compiled() -> bool:
+    """Or may be, so that no hook may be put on its nodes."""
     compiled = sys.modules.get("torch._dynamo.compiled_autograd")
-    return bool(getattr(compiled, "compiled_autograd_enabled", False))
+    unknown = "the parts of a backward pass are not measured"
+    if compiled and not has(compiled, "compiled_autograd_enabled", otherwise=unknown):
+        return True
+    return bool(compiled and compiled.compiled_autograd_enabled)
 
 
 def walk(outputs: Iterable[Any], limit: int, leaves: dict[int, bool]) -> list[Node]:

@@ -15,18 +15,10 @@ from stepscope_instrumentation.torch import (
     _saving,
 )
 
+_PARTS = (_passes, _saving, _optimizers, _loaders, _distributed, _devices, _operators, _probe)
+
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    # Wrappers that Dynamo could compile would change the job's graphs.
-    if _frames.can_hide(torch, patches):
-        for part in (
-            _passes,
-            _saving,
-            _optimizers,
-            _loaders,
-            _distributed,
-            _devices,
-            _operators,
-            _probe,
-        ):
-            guarded(part.install)(torch, patches)
+    _frames.hide(torch, patches)
+    for part in _PARTS:
+        guarded(part.install)(torch, patches)

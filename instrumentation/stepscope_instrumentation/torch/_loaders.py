@@ -14,7 +14,6 @@ from stepscope_instrumentation.torch._epochs import Pass
 from stepscope_instrumentation.torch._frames import bookkeeping, is_tracing, wrapper
 from stepscope_instrumentation.torch._prefetchers import Prefetchers
 
-_ITERATOR = "utils.data.dataloader._BaseDataLoaderIter"
 _PART = "the DataLoader"
 
 
@@ -24,9 +23,9 @@ def install(torch: ModuleType, patches: Patches) -> None:
     _workers.install(torch, patches)
     patches.wrap(torch, "utils.data.DataLoader.__iter__", iterate, _PART)
     construct = partial(_construct, passes=passes, follow=_subclass_follower(patches, iterate))
-    patches.wrap(torch, f"{_ITERATOR}.__init__", construct, _PART)
+    patches.wrap(torch, f"{_workers.ITERATOR}.__init__", construct, _PART)
     fetch = partial(_fetch, passes=passes, prefetchers=Prefetchers(patches))
-    patches.wrap(torch, f"{_ITERATOR}.__next__", fetch, "the wait for data")
+    patches.wrap(torch, f"{_workers.ITERATOR}.__next__", fetch, "the wait for data")
 
 
 def _subclass_follower(patches: Patches, iterate: Function) -> Callable[[type], None]:

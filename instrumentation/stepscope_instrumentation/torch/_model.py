@@ -16,6 +16,7 @@ from stepscope.instrumentation._internal import (
     ModelTable,
     Series,
     fields,
+    has,
     names,
     settings,
     tolerate,
@@ -76,7 +77,9 @@ class ModelFacts:
 
     def note_modes(self) -> None:
         self._detects_anomalies |= torch.is_anomaly_enabled()
-        self._is_profiled |= bool(getattr(torch.autograd.profiler, "_is_profiler_enabled", False))
+        profiler = torch.autograd.profiler
+        if has(profiler, "_is_profiler_enabled", otherwise="a running profiler is not noticed"):
+            self._is_profiled |= bool(profiler._is_profiler_enabled)
 
     def publish(self, table: ModelTable) -> list[dict[Series, float]]:
         """Returns the figures of the padding, and of the modules with the most parameters."""

@@ -10,7 +10,15 @@ from typing import Any
 from torch.nn import Parameter
 
 from stepscope.instrumentation import OPTIMIZER, Patches, guarded
-from stepscope.instrumentation._internal import UPDATE, Function, Loop, fields, forgetful_ref, local
+from stepscope.instrumentation._internal import (
+    UPDATE,
+    Function,
+    Loop,
+    fields,
+    forgetful_ref,
+    has,
+    local,
+)
 from stepscope_instrumentation.torch._frames import is_tracing, timed, wrapper
 from stepscope_instrumentation.torch._portable import LeftBehind, portable, timed_portably
 
@@ -22,6 +30,7 @@ _step_code: set[CodeType] = set()  # of what calls the hooks
 def install(torch: ModuleType, patches: Patches) -> None:
     from torch.optim import optimizer
 
+    has(torch, "Tensor._version", otherwise="an update that is compiled or by hand may end no step")
     before, after = _step_hooks()
     patches.on_undo(optimizer.register_optimizer_step_pre_hook(before).remove)
     patches.on_undo(optimizer.register_optimizer_step_post_hook(after).remove)
@@ -93,6 +102,11 @@ def _submodules(waiting: list[Any]) -> Iterator[Any]:
 
 def own_parameters(module: Any) -> dict[str, Any]:
     return dict(fields(module).get("_parameters", {}).items())
+
+
+def version_of(tensor: Any) -> int:
+    """How often it has been changed in place."""
+    return getattr(tensor, "_version", 0)
 
 
 def all_parameters() -> list[Any]:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import torch
 
 from stepscope.instrumentation import guarded
-from stepscope.instrumentation._internal import Authority, Loop
+from stepscope.instrumentation._internal import Authority, Loop, has
 from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._frames import unobserved
 from stepscope_instrumentation.torch._graph import is_leaf
+from stepscope_instrumentation.torch._optimizers import version_of
 
 _WATCHED = 3
 _MAX_NODES = 2048
@@ -97,11 +98,11 @@ def _nearest_leaves(outputs: Any) -> list[Any]:
 
 def _states(weights: list[Any]) -> list[_State]:
     with unobserved():
-        return [_State(w._version, _values(w), _identity(w.grad)) for w in weights]
+        return [_State(version_of(w), _values(w), _identity(w.grad)) for w in weights]
 
 
 def _identity(gradient: Any) -> tuple[int, int] | None:
-    return None if gradient is None else (id(gradient), gradient._version)
+    return None if gradient is None else (id(gradient), version_of(gradient))
 
 
 def _values(weight: Any) -> bytes | None:
@@ -117,5 +118,6 @@ def _values(weight: Any) -> bytes | None:
 
 def _is_transformed(weight: Any) -> bool:
     """Inside `torch.func`, a tensor has no storage."""
-    functorch = getattr(torch._C, "_functorch", None)
-    return bool(getattr(functorch, "is_functorch_wrapped_tensor", lambda _: True)(weight))
+    unknown = "an update through `.data` may end no step"
+    can_tell = has(torch, "_C._functorch.is_functorch_wrapped_tensor", otherwise=unknown)
+    return not can_tell or bool(torch._C._functorch.is_functorch_wrapped_tensor(weight))

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import BACKWARD, FORWARD, Patches, guarded
-from stepscope.instrumentation._internal import INFERENCE, Function, Loop, fields, local
+from stepscope.instrumentation._internal import INFERENCE, Function, Loop, fields, has, local
 from stepscope_instrumentation.torch import _devices, _distributed, _optimizers, _own_updates
 from stepscope_instrumentation.torch._frames import is_tracing, wrapper
 
 _CALL_NAMES = ("_compiled_call_impl", "_call_impl")
+_NOT_LENT = "what the job's hooks do in a device's backward pass is not measured"
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
@@ -100,7 +101,7 @@ def _has_weights(module: Any) -> bool:
 def _lend(loop: Loop) -> Callable[[], None] | None:
     """A device's backward pass runs on autograd's own thread, and so do the job's hooks."""
     lent, was_in_forward, updates = loop.runtime.loops.lent, loop.in_forward, loop.ended_updates
-    if loop in lent or not hasattr(torch._C, "_current_graph_task_id"):
+    if loop in lent or not has(torch, "_C._current_graph_task_id", otherwise=_NOT_LENT):
         return None
 
     @guarded

@@ -15,6 +15,7 @@ from stepscope.instrumentation._internal import (
     Anatomy,
     Loop,
     fields,
+    has,
     locations,
     names,
     runtime,
@@ -26,6 +27,7 @@ from stepscope_instrumentation.torch._calls import REPEATS, Call, Log, Names
 from stepscope_instrumentation.torch._model import ModelFacts
 
 _PART = "the time by module"
+_NO_MODEL = "inference and the time by module are not measured"
 _FIELDS = 5
 _MAX_CALLS = 30_000
 _MAX_NODES = 50_000
@@ -33,8 +35,9 @@ _SECONDS_PER_ITEM = 2e-5  # that a call or a node costs the probe, all told
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    needed = ("autograd._get_sequence_nr", "autograd.graph.Node._sequence_nr")
-    if settings.PROBE.get() and all(patches.find(torch, path, _PART) for path in needed):
+    needed = ("autograd._get_sequence_nr", "_C._FunctionBase._sequence_nr")
+    shows_models = has(torch.nn.Module(), "_modules", "_parameters", otherwise=_NO_MODEL)
+    if shows_models and settings.PROBE.get() and all(patches.find(torch, p, _PART) for p in needed):
         patches.listen(runtime().listeners.probes, Probe)
 
 

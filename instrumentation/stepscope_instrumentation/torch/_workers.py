@@ -16,7 +16,11 @@ from stepscope_instrumentation.torch._frames import bookkeeping
 if TYPE_CHECKING:
     from stepscope_instrumentation.torch._epochs import Pass
 
+PART = "a worker's time"
+ITERATOR = "utils.data.dataloader._BaseDataLoaderIter"
+FETCHES = [f"utils.data._utils.fetch._{kind}DatasetFetcher.fetch" for kind in ("Map", "Iterable")]
 _ATTRIBUTE = "_worker_init_fn"
+STARTING = (_ATTRIBUTE, "_workers", "_num_workers")  # what an iterator starts its workers by
 
 
 class _Opening(threading.local):
@@ -33,19 +37,20 @@ opening = _Opening()
 
 
 def install(torch: ModuleType, patches: Patches) -> None:
-    path = "utils.data.dataloader._BaseDataLoaderIter"
-    if iterator_type := patches.find(torch, path, "a worker's time"):
+    for path in FETCHES:  # here, so that a loss is told once and not by each forked worker
+        patches.find(torch, path, PART)
+    if iterator_type := patches.find(torch, ITERATOR, PART):
         bookkeeping(_get_start, _set_start)
         patches.put(iterator_type, _ATTRIBUTE, property(_get_start, _set_start))
 
 
 def _get_start(iterator: Any) -> Any:
     """PyTorch's iterator keeps the user's function, but its new workers are given ours."""
-    if _ATTRIBUTE not in vars(iterator):
-        raise AttributeError(_ATTRIBUTE)
-    users = vars(iterator)[_ATTRIBUTE]
-    # It is read earlier too, to be wrapped and kept.
     own = vars(iterator)
+    if _ATTRIBUTE not in own:
+        raise AttributeError(_ATTRIBUTE)
+    users = own[_ATTRIBUTE]
+    # It is read earlier too, to be wrapped and kept.
     is_starting = "_workers" in own and len(own["_workers"]) < own.get("_num_workers", 0)
     loader = opening.loaders.get(iterator) if is_starting else None
     assignment = guarded(runtime().loops.loaders.assignment_for)(loader) if loader else None
@@ -85,5 +90,5 @@ def _measure_worker(assignment: Assignment, number: int, worker_loop: FrameType)
 
         return fetch
 
-    for fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
-        Patches().wrap(torch, f"utils.data._utils.fetch.{fetcher}.fetch", timed, "a worker's time")
+    for path in FETCHES:
+        Patches().wrap(torch, path, timed, PART)

@@ -7,13 +7,13 @@ import torch
 
 from stepscope.instrumentation import Patches
 from stepscope.instrumentation._internal import INFERENCE, Function, local
-from stepscope_instrumentation.torch._frames import can_hide, is_tracing, wrapper
+from stepscope_instrumentation.torch._frames import hide, is_tracing, wrapper
 from stepscope_instrumentation.torch._passes import before_call
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    if can_hide(torch, patches):
-        patches.wrap(module, "GenerationMixin.generate", _generate, "a batch of generation")
+    hide(torch, patches)
+    patches.wrap(module, "GenerationMixin.generate", _generate, "a batch of generation")
 
 
 def _generate(original: Function) -> Function:

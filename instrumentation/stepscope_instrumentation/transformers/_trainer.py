@@ -11,8 +11,10 @@ from stepscope.instrumentation._internal import (
     Authority,
     Function,
     Mark,
+    is_older,
     local,
     names,
+    wrap_all,
 )
 
 _STEPS = "the Trainer's step number"
@@ -30,10 +32,7 @@ def install(trainer: ModuleType, patches: Patches) -> None:
         "CallbackHandler.on_step_begin": _begin_step,
         "CallbackHandler.on_step_end": _end_step,
     }
-    # Either all of these tell the steps, or they are left to be detected.
-    if all(patches.find(trainer, path, _STEPS) for path in steps):
-        for path, make in steps.items():
-            patches.wrap(trainer, path, make, _STEPS)
+    wrap_all(patches, trainer, steps, _STEPS)  # or they are left to be detected
     for method, activity, part in (
         ("get_batch_samples", _FETCH, "the Trainer's wait for data"),
         ("training_step", FORWARD, "the whole of training_step"),
@@ -44,7 +43,7 @@ def install(trainer: ModuleType, patches: Patches) -> None:
         ("save_model", _SAVING, _CHECKPOINTS),
     ):
         patches.wrap(trainer, f"Trainer.{method}", timed(activity), part)
-    if hasattr(trainer.Trainer, "_clip_grad_norm"):  # older versions clip in the loop itself
+    if not is_older("transformers", "5.3"):  # those clip in the loop itself
         patches.wrap(trainer, "Trainer._clip_grad_norm", timed(OPTIMIZER), "clipping")
 
 

@@ -1,7 +1,6 @@
 """What every instrumentor does alike: wait for its framework, check it, patch it, undo it."""
 
 import importlib
-import re
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
@@ -20,6 +19,7 @@ from stepscope._imports import isolated
 from stepscope._runtime import settings
 from stepscope._runtime.current import runtime
 from stepscope._runtime.guard import guarded, warn_once
+from stepscope.instrumentation._lookups import is_older
 from stepscope.instrumentation._patches import Patches
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
     @guarded
     def _install(self, module: ModuleType, hook: Install | str, patches: Patches) -> None:
         # An import hook cannot be taken back, so one from before an `uninstrument` may still fire.
-        if patches is self._patches and self._is_supported():
+        if patches.active and self._is_supported():
             with isolated():
                 install = importlib.import_module(hook).install if isinstance(hook, str) else hook
                 install(module, patches)
@@ -86,9 +86,8 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
 
     def _is_supported(self) -> bool:
         for package, oldest in self.oldest_versions.items():
-            version = str(getattr(sys.modules.get(package), "__version__", ""))
-            if version and _release(version) < _release(oldest):
-                needed = f"{oldest} or later is needed"
+            if is_older(package, oldest):
+                version, needed = sys.modules[package].__version__, f"{oldest} or later is needed"
                 warn_once(package, f"{package} {version} is not measured; {needed}")
                 return False
         return True
@@ -96,7 +95,3 @@ class FrameworkInstrumentor(BaseInstrumentor):  # type: ignore[misc]  # it has n
 
 def _install_dry(name: str, run: "DryRun", module: ModuleType, patches: Patches) -> None:
     importlib.import_module(name).install(module, patches, run)
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]

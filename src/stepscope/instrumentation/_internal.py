@@ -35,5 +35,7 @@ from stepscope._runtime.guard import warn_once
 from stepscope._runtime.interruptions import is_interruption, tolerate
 from stepscope._runtime.objects import Notes, fields, forgetful_ref
 from stepscope._runtime.replacements import Function
+from stepscope.instrumentation._lookups import has, is_older
 from stepscope.instrumentation._loop import loader_for, record_compilation, record_unrolling
+from stepscope.instrumentation._patches import wrap_all
 from stepscope.runtime_metrics._catalog import DEFINITIONS, FAMILIES

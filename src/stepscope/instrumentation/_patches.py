@@ -1,11 +1,10 @@
 """Changes to a framework, each checked first and each with its undo."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from stepscope._runtime.guard import warn_once
 from stepscope._runtime.replacements import Function, Replacements
+from stepscope.instrumentation._lookups import GONE, look_up
 
 T = TypeVar("T")
 
@@ -15,7 +14,6 @@ class Patches:
 
     def __init__(self) -> None:
         self._replacements = Replacements()
-        self._missing: set[str] = set()
 
     @property
     def active(self) -> bool:
@@ -24,21 +22,15 @@ class Patches:
 
     def find(self, root: Any, path: str, part: str) -> Any:
         """The attribute at a dotted path. If it has gone, says once that `part` is off."""
-        try:
-            return functools.reduce(getattr, path.split("."), root)
-        except AttributeError:
-            name = f"{getattr(root, '__name__', type(root).__name__)}.{path}"
-            if name not in self._missing:  # several parts may share a hook
-                self._missing.add(name)
-                warn_once(part, f"{part} is not measured, because this version has no {name}")
-            return None
+        found = look_up(root, path, f"{part} is not measured")
+        return None if found is GONE else found
 
     def wrap(self, root: Any, path: str, make: Callable[[Function], Function], part: str) -> bool:
         """Replace the function at `path` with `make(function)`, if it is there."""
         if self.find(root, path, part) is None:
             return False
-        *parents, name = path.split(".")
-        self._replacements.replace(functools.reduce(getattr, parents, root), name, make)
+        parent, _, name = path.rpartition(".")
+        self._replacements.replace(self.find(root, parent, part) if parent else root, name, make)
         return True
 
     def put(self, owner: Any, name: str, replacement: object) -> None:
@@ -55,3 +47,11 @@ class Patches:
         """Add to a list of callbacks."""
         listeners.append(listener)
         self.on_undo(lambda: listeners.remove(listener))
+
+
+def wrap_all(
+    patches: Patches, root: Any, makers: Mapping[str, Callable[[Function], Function]], part: str
+) -> bool:
+    """Or none, for hooks that would mislead without each other."""
+    is_whole = all(patches.find(root, path, part) for path in makers)
+    return is_whole and all(patches.wrap(root, path, make, part) for path, make in makers.items())

@@ -1,6 +1,8 @@
 """Puts one of this folder's jobs through every trial, in one process, and writes what it saw.
 
 A job has `train()`, its `STEPS` and `FETCHES`, and `PATCHED`: some of what its instrumentor wraps.
+It may have `DETOURS`, which reach names that `train` does not, and `RESTS_ON`: for a count,
+the only names whose loss may change it.
 """
 
 import contextlib
@@ -19,6 +21,7 @@ from unittest import mock
 
 import cloudpickle
 import dill
+from _losses import losing, noting
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -27,8 +30,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import stepscope
 from stepscope._runtime import guard
+from stepscope._runtime.current import runtime
 from stepscope._runtime.replacements import Replacements
-from stepscope.instrumentation import Patches
 
 sys.path.pop(0)  # the jobs are named after the frameworks, and would hide them
 path = Path(sys.argv[1])
@@ -63,8 +66,9 @@ def counted():
     return [totals[name] - before[name] for name in totals]
 
 
-def trial(instruments=1, change=contextlib.nullcontext()):  # noqa: B008
+def trial(instruments=1, change=contextlib.nullcontext(), train=job["train"]):  # noqa: B008
     guard._said.clear()
+    runtime().forget_loops()
     spans.clear()
     notices = []
     handler = logging.Handler()
@@ -74,7 +78,7 @@ def trial(instruments=1, change=contextlib.nullcontext()):  # noqa: B008
         for _ in range(instruments):
             stepscope.instrument(**providers)
         seen = {"patched": patched()}
-        seen["same"] = job["train"]() == plain
+        seen["same"] = train() == plain[train]
     stepscope.report()
     seen |= {"counted": counted(), "spans": [span.name for span in spans.get_finished_spans()]}
     stepscope.uninstrument()
@@ -83,22 +87,17 @@ def trial(instruments=1, change=contextlib.nullcontext()):  # noqa: B008
     return seen | {"notices": notices, "left": [patched(), threads]}
 
 
-def without(gone, asked):
-    """As if the framework had dropped the hook `gone`."""
-    find = Patches.find
-
-    def find_all_but_one(patches, root, path, part):
-        if is_own(sys._getframe(1)):
-            asked.add(path)
-        return find(patches, root, f"{path}_gone" if path == gone else path, part)
-
-    return mock.patch.object(Patches, "find", find_all_but_one)
-
-
-def is_own(frame):
-    while frame.f_globals["__name__"].endswith("._patches"):
-        frame = frame.f_back
-    return frame.f_globals["__name__"].startswith(f"stepscope_instrumentation.{framework}")
+def losses():
+    """For each name that the instrumentor asks for, a trial without it, and the counts with it."""
+    found = {}
+    for train in plain:
+        asked = {}
+        whole = trial(change=noting(asked, framework), train=train)
+        assert whole["notices"] == []
+        for lost in sorted(asked.keys() - found.keys()):
+            found[lost] = trial(change=losing(*asked[lost]), train=train)
+            found[lost]["whole"] = whole["counted"]
+    return found
 
 
 def pickled(pickler, function):
@@ -137,18 +136,17 @@ def disguises():
     }
 
 
-plain = job["train"]()
+plain = {train: train() for train in (job["train"], *job.get("DETOURS", ()))}
 originals = list(hooks())
 package = sys.modules[job["PATCHED"][0].partition(":")[0].partition(".")[0]]
 disabled = {"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": f"stepscope_{framework}"}
-looked_for = set()
 seen = {
-    "once": trial(change=without(None, looked_for)),
+    "once": trial(),
     "twice": trial(instruments=2),
     "undone": trial(instruments=0),
     "disabled": trial(change=mock.patch.dict(os.environ, disabled)),
     "old": trial(change=mock.patch.object(package, "__version__", "0.1", create=True)),
-    "gone": {hook: trial(change=without(hook, set())) for hook in sorted(looked_for)},
+    "losses": losses(),
 }
 seen["disguises"] = disguises()
 Path("seen.json").write_text(json.dumps(seen))

@@ -1,5 +1,7 @@
 STEPS = 12
 FETCHES = 0
+# Without a jitted call, or the sight of a gradient in it, nothing tells a step.
+RESTS_ON = {"steps": "jit _src ad backward_pass backward_pass3"}
 PATCHED = ["jax:jit", "jax:pmap", "jax:stages.Compiled.__call__", "jax:stages.Lowered.compile"]
 
 

@@ -4,6 +4,7 @@ STEPS = 0
 FETCHES = 0
 SCOPE = "invoke model"
 CALLS = 5
+RESTS_ON = {"calls": "Interpreter invoke"}
 PATCHED = [
     "ai_edge_litert.interpreter:Interpreter.invoke",
     "ai_edge_litert.interpreter:SignatureRunner.__call__",

@@ -2,6 +2,10 @@
 
 STEPS = 12
 FETCHES = 12
+RESTS_ON = {
+    "steps": "BaseOptimizer apply Function __call__ ConcreteFunction _call_flat",
+    "fetches": "OwnedIterator __next__ BaseOptimizer",  # with no optimizer there is no loop
+}
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 PATCHED = [
     "tensorflow:GradientTape.__enter__",

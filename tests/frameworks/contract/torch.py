@@ -1,4 +1,5 @@
 STEPS = FETCHES = 12
+RESTS_ON = {"fetches": "_BaseDataLoaderIter __next__"}
 PATCHED = [
     "torch:nn.Module.__call__",
     "torch:nn.Module.zero_grad",
@@ -30,3 +31,38 @@ def train():
         optimizer.step()
         losses.append(loss.item())
     return losses
+
+
+def with_a_worker():
+    import torch
+
+    model = torch.nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    for inputs in torch.utils.data.DataLoader(torch.ones(4, 3), num_workers=1):
+        model(inputs).sum().backward()
+        optimizer.step()
+
+
+def by_hand():
+    import torch
+
+    model = torch.nn.Linear(3, 1)
+    for inputs in torch.utils.data.DataLoader(torch.ones(4, 3)):
+        model(inputs).sum().backward()
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight -= weight.grad
+
+
+def compiled():
+    import torch
+
+    model = torch.nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    loss_of = torch.compile(lambda outputs: outputs.sum(), backend="eager")
+    for inputs in torch.utils.data.DataLoader(torch.ones(4, 3)):
+        loss_of(model(inputs)).backward()
+        optimizer.step()
+
+
+DETOURS = (with_a_worker, by_hand, compiled)

@@ -5,15 +5,14 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches
-from stepscope.instrumentation._internal import DryLoop, DryRun, Function, protocol
+from stepscope.instrumentation._internal import DryLoop, DryRun, Function, protocol, wrap_all
 from stepscope_instrumentation import _fingerprints
 from stepscope_instrumentation.torch import _frames
 from stepscope_instrumentation.torch._dry_run import _loaders, _numerics, _samples
 
 
 def install(torch: ModuleType, patches: Patches, run: DryRun) -> None:
-    if _frames.can_hide(torch, patches):
-        _frames.bookkeeping(DryLoop.enter, DryLoop.leave_update, DryLoop.start)
+    _frames.bookkeeping(DryLoop.enter, DryLoop.leave_update, DryLoop.start)
     _end_before_saving(torch, patches, run)
     _override_process(torch, patches, run)
     targets = _loaders.install(torch, patches, run)
@@ -27,19 +26,31 @@ def install(torch: ModuleType, patches: Patches, run: DryRun) -> None:
 def _end_before_saving(torch: ModuleType, patches: Patches, run: DryRun) -> None:
     """Only `torch.save` to a file, since tensors are pickled with it too."""
 
+    def end_before_writing(file: Any) -> None:
+        if isinstance(file, str | os.PathLike):
+            run.end(f"write {os.path.abspath(file)}")
+        if isinstance(getattr(file, "name", None), str):
+            run.end("write a checkpoint")
+
     def opening(original: Function) -> Function:
         def call(file: Any, *mode: str) -> Any:
             if mode != ("rb",):
-                if isinstance(file, str | os.PathLike):
-                    run.end(f"write {os.path.abspath(file)}")
-                if isinstance(getattr(file, "name", None), str):
-                    run.end("write a checkpoint")
+                end_before_writing(file)
             return original(file, *mode)
 
         return call
 
-    for opener in ("_open_zipfile_writer", "_open_file_like"):
-        patches.wrap(torch, f"serialization.{opener}", opening, "saving")
+    def saving(original: Function) -> Function:
+        def call(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+            end_before_writing(f)
+            return original(obj, f, *args, **kwargs)
+
+        return call
+
+    openers = [f"serialization.{name}" for name in ("_open_zipfile_writer", "_open_file_like")]
+    if not wrap_all(patches, torch, dict.fromkeys(openers, opening), "saving"):
+        # TorchScript knows it by its identity, but the user's files come first.
+        patches.wrap(torch, "save", saving, "saving")
 
 
 def _override_process(torch: ModuleType, patches: Patches, run: DryRun) -> None:

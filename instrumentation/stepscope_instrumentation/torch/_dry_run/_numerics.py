@@ -5,7 +5,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import DryRun, Function, Notes, fields, local, protocol
@@ -19,7 +18,9 @@ def install(torch: ModuleType, patches: Patches, run: DryRun) -> None:
     for name in _FUSABLE:
         patches.wrap(torch, f"optim.{name}.__init__", lambda f: _fuse(f, run), "fusing")
     if run.plan.is_survey or run.settings(protocol.MODEL):
-        patches.wrap(torch, "nn.Module.__call__", _Models(run).call, "the model's settings")
+        patches.wrap(
+            torch, "nn.Module.__call__", _Models(run, patches).call, "the model's settings"
+        )
     if run.plan.is_checked:
         patches.wrap(torch, "autograd._engine_run_backward", lambda f: _losses(f, run), "the loss")
 
@@ -38,9 +39,12 @@ def _fuse(original: Function, run: DryRun) -> Function:
 class _Models:
     """A model is a module with weights that the job itself calls."""
 
-    def __init__(self, run: DryRun) -> None:
+    def __init__(self, run: DryRun, patches: Patches) -> None:
         self._run, self._settings = run, run.settings(protocol.MODEL)
         self._devices: Notes[str] = Notes()  # empty for a module that is no model
+        self._map = patches.find(
+            torch, "utils._pytree.tree_map_only", "a float32 loss after autocast"
+        )
 
     def call(self, original: Function) -> Function:
         precision = self._settings.get("autocast")
@@ -55,7 +59,7 @@ class _Models:
                 return original(module, *args, **kwargs)
             with torch.autocast(device, getattr(torch, precision)):
                 outputs = original(module, *args, **kwargs)
-            return tree_map_only(torch.Tensor, _widened, outputs)
+            return self._map(torch.Tensor, _widened, outputs) if self._map else outputs
 
         return call
 

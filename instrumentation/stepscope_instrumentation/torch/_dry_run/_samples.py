@@ -8,12 +8,11 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import DryRun, Function, Notes, fields, protocol
+from stepscope.instrumentation._internal import DryRun, Function, Notes, fields, has, protocol
 from stepscope_instrumentation import _fingerprints
-from stepscope_instrumentation._fingerprints import RandomState
+from stepscope_instrumentation._fingerprints import BatchTeller, RandomState
 from stepscope_instrumentation.torch import _workers
 
-_ITERATOR = "utils.data.dataloader._BaseDataLoaderIter"
 _PART = "the comparison of samples"
 
 
@@ -33,7 +32,7 @@ class _Batches:
     def __init__(self, run: DryRun, targets: Notes[str]) -> None:
         self._run, self._targets = run, targets
         self._readers: Notes[_Reader] = Notes()
-        self._passes, self._told = Counter[str](), Counter[str]()
+        self._passes, self._teller = Counter[str](), BatchTeller(run)
 
     def construct(self, original: Function) -> Function:
         def call(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -47,7 +46,8 @@ class _Batches:
         def call(iterator: Any) -> Any:
             if not (reader := self._readers.get(iterator)):
                 return original(iterator)
-            if fields(iterator).get("_sampler_iter") is not reader.order:
+            shows_pass = has(iterator, "_sampler_iter", otherwise=f"{_PART} is weaker")
+            if shows_pass and iterator._sampler_iter is not reader.order:
                 self._begin_pass(iterator, reader)
             reader.keys.append(_key(indices := original(iterator)))
             return indices
@@ -83,20 +83,16 @@ class _Batches:
     def _tell(self, reader: _Reader, batch: Any, is_in_order: bool) -> None:
         key = reader.keys.popleft() if reader.keys and is_in_order else None
         reader.samples += _fingerprints.length(batch)
-        self._told[reader.target] += 1
-        if self._told[reader.target] <= _fingerprints.MAX_BATCHES:
-            values = _fingerprints.fingerprint(batch)
-            self._run.tell(protocol.BATCH, reader.target, reader.number, key, values)
+        self._teller.tell(reader.target, reader.number, key, batch)
 
 
 def install(torch: ModuleType, patches: Patches, run: DryRun, targets: Notes[str]) -> None:
     batches = _Batches(run, targets)
-    patches.wrap(torch, f"{_ITERATOR}.__init__", batches.construct, _PART)
-    patches.wrap(torch, f"{_ITERATOR}._next_index", batches.draw, _PART)
-    patches.wrap(torch, f"{_ITERATOR}.__next__", batches.fetch, _PART)
-    for kind, is_indexed in (("Map", True), ("Iterable", False)):
-        make = partial(_make_batch, run=run, is_indexed=is_indexed)
-        patches.wrap(torch, f"utils.data._utils.fetch._{kind}DatasetFetcher.fetch", make, _PART)
+    patches.wrap(torch, f"{_workers.ITERATOR}.__init__", batches.construct, _PART)
+    patches.wrap(torch, f"{_workers.ITERATOR}._next_index", batches.draw, _PART)
+    patches.wrap(torch, f"{_workers.ITERATOR}.__next__", batches.fetch, _PART)
+    for path, is_indexed in zip(_workers.FETCHES, (True, False), strict=True):
+        patches.wrap(torch, path, partial(_make_batch, run=run, is_indexed=is_indexed), _PART)
 
 
 def _make_batch(original: Function, run: DryRun, is_indexed: bool) -> Function:
