@@ -3,8 +3,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint .ci/constraints.txt
 # pip would compile on one core, and the packages' own tests too. A few files are not valid Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
+FLOORS := $(CURDIR)/.venv/floors
+CORE := advisor cli exporters monitoring pipeline profiling readers recording reports runtime_metrics \
+	telemetry
+laid_over = rm -rf $(FLOORS)/over && $(FLOORS)/bin/pip install --quiet --no-deps --target $(FLOORS)/over $(1) \
+	&& PYTHONPATH=$(FLOORS)/over $(FLOORS)/bin/pytest -m 'not e2e' tests/frameworks
 
-.PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem gpu gpu-wheels
+.PHONY: demo test test-long e2e lint wheel bench scoreboard tune ecosystem floors gpu gpu-wheels
 
 demo: .venv/demo
 	$(BIN)/stepscope run examples/train_digits.py
@@ -43,6 +48,15 @@ tune: .venv/dev
 
 ecosystem: .venv/ecosystem/installed
 	.venv/ecosystem/bin/python benchmarks/ecosystem/run.py
+
+# Run it with the oldest Python: `make floors PYTHON=python3.10`. The later lines try the oldest
+# releases that do not fit into one environment with the others.
+floors: $(FLOORS)/installed
+	$(FLOORS)/bin/pytest -m 'not e2e' tests/frameworks
+	$(FLOORS)/bin/pytest $(addprefix tests/,$(CORE))
+	$(call laid_over,keras==3.10.0) -k 'keras_jax or (test_keras and jax) or dispatch or be_counted'
+	$(call laid_over,tensorflow-cpu==2.18.0 keras==3.5.0) -k test_tensorflow
+	$(call laid_over,ai-edge-litert==2.1.3) -k test_litert
 
 # With a network. For another machine, add such as FOR='--python-version 3.12 --only-binary :all:'.
 gpu-wheels:
@@ -86,4 +100,10 @@ gpu: .gpu/wheels
 .venv/ecosystem/installed: pyproject.toml benchmarks/ecosystem/requirements.txt
 	test -d $(@D) || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable . --requirement benchmarks/ecosystem/requirements.txt
+	touch $@
+
+$(FLOORS)/installed: pyproject.toml .ci/floors.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable . --requirement .ci/floors.txt
+	$(@D)/bin/pip install --quiet --no-deps --target $(@D)/distro opentelemetry-distro==0.66b0
 	touch $@
