@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import jobs
+from support import jobs, versions
 
 SET_UP = """
 import json, os, time
@@ -217,10 +217,7 @@ summary = tf.compat.v1.Summary.FromString(stats.get_summary())
 print(json.dumps([calls, {value.tag: value.simple_value for value in summary.value}]))
 """
 
-NATIVE = """
-import psutil
-from stepscope_instrumentation.tensorflow._native_registry import Registry
-
+PROFILED = """
 optimizer = keras.optimizers.SGD()
 step = tf.function(lambda batch: optimizer.apply(gradients(batch), weights))
 iterator = iter(Dataset.from_tensor_slices(rows).batch(2))
@@ -231,6 +228,12 @@ for number in range(1, 13):
         tf.profiler.experimental.start("users")
     if number in (7, 11):
         tf.profiler.experimental.stop()
+"""
+
+NATIVE = """
+import psutil
+from stepscope_instrumentation.tensorflow._native_registry import Registry
+
 tf.function(lambda x: x + 1, jit_compile=True)(tf.ones(2))
 gaps = totals("tensorflow.data.iterator_gap")[""]
 
@@ -343,13 +346,16 @@ def test_a_stage_that_has_ended_keeps_its_last_elements(tmp_path):
 
 
 def test_native_metrics_count_once_and_operators_give_way(tmp_path):
-    seen = run(tmp_path, NATIVE, STEPSCOPE_TF_NATIVE="1", STEPSCOPE_PROFILE_STEPS="3,7,11")
+    is_read = not versions.is_older("tensorflow-cpu", "2.22")  # else the hooks count
+    source = PROFILED + (NATIVE if is_read else "print(0)")
+    seen = run(tmp_path, source, STEPSCOPE_TF_NATIVE="1", STEPSCOPE_PROFILE_STEPS="3,7,11")
 
     assert jobs.stored_total(tmp_path, "tensorflow.data.getnext_duration") == 12
     assert jobs.stored_total(tmp_path, "tensorflow.data.bytes_fetched") == 12 * 2 * 4 * 4
-    assert jobs.stored_total(tmp_path, "tensorflow.core.xla_compilations") == 1
-    assert 11 * 0.02e6 < seen["gaps"] < jobs.TIMEOUT * 1e6
-    assert seen["grown"] < 500 * 4096  # unfreed, a reading leaks over 60 KiB
+    if is_read:
+        assert jobs.stored_total(tmp_path, "tensorflow.core.xla_compilations") == 1
+        assert 11 * 0.02e6 < seen["gaps"] < jobs.TIMEOUT * 1e6
+        assert seen["grown"] < 500 * 4096  # unfreed, a reading leaks over 60 KiB
 
     spans = jobs.stored_spans(tmp_path)
     by_id = {span["spanId"]: span for span in spans}

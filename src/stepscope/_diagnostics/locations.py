@@ -272,9 +272,10 @@ def _name(frame: Frame) -> str:
 def _method_name(code: CodeType, module: str) -> str:
     """Python 3.10's code objects do not know their class."""
     for owner in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
-        method = (
+        method: Any = (
             vars(owner).get(code.co_name) if type(owner).__mro__[-2:] == (type, object) else None
         )
+        method = method.__func__ if type(method) in (staticmethod, classmethod) else method
         if getattr(method, "__code__", None) is code:
             return f"{owner.__name__}.{code.co_name}"
     return code.co_name
