@@ -50,7 +50,9 @@ ecosystem: .venv/ecosystem/installed
 	.venv/ecosystem/bin/python benchmarks/ecosystem/run.py
 
 # Run it with the oldest Python: `make floors PYTHON=python3.10`. The later lines try the oldest
-# releases that do not fit into one environment with the others.
+# releases that do not fit into one environment with the others. Without `USE_TF`, Transformers 4
+# asks for Keras 2.
+floors: export USE_TF = 0
 floors: $(FLOORS)/installed
 	$(FLOORS)/bin/pytest -m 'not e2e' tests/frameworks
 	$(FLOORS)/bin/pytest $(addprefix tests/,$(CORE))

@@ -58,7 +58,8 @@ def test_fit(tmp_path, back_end):
     seen = json.loads(done.stdout.splitlines()[-1])
     expected = {"alone": 0, "slow": 20, "groups": 20, "unsized": 7, "accumulating": 5}
     if back_end == "torch":
-        expected |= {"loader": 10, "unsized": 5}  # Keras uses up two batches to build the model
+        # Newer Keras uses up two batches to build the model.
+        expected |= {"loader": 10, "unsized": 7 if refuses_groups else 5}
     assert {name: case.pop("steps") for name, case in seen.items()} == expected
     slow = seen["slow"]
     assert slow.pop("wall") >= sum(slow.values())

@@ -1,5 +1,7 @@
 """Real jobs whose batches or checkpoints come from something other than PyTorch's own."""
 
+import sys
+
 import pytest
 
 from support import jobs
@@ -137,7 +139,8 @@ def test_each_source_gets_its_own_culprit_and_advice(tmp_path):
     assert finding("unsplit")["advice"].startswith("First split it among the workers")
     assert finding("unsplit")["action"] is None
 
-    assert finding("sampler")["culprit"].startswith("Slow.__iter__")
+    owner = "Slow." if sys.version_info >= (3, 11) else ""  # 3.10 does not name a local class
+    assert finding("sampler")["culprit"].startswith(f"{owner}__iter__ (")
     assert "no worker can take it over" in finding("sampler")["evidence"]
 
     assert "World.step" in finding("agent")["culprit"]

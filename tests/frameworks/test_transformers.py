@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from support import jobs
+from support import jobs, versions
 
 PRELUDE = """
     import hashlib, pathlib, sys, time, torch, transformers
@@ -117,7 +117,10 @@ INPUT = """
 
 def run(folder, body, launcher=jobs.STEPSCOPE_RUN):
     script = jobs.write_script(folder, PRELUDE + body)
-    return jobs.run([*launcher, script], folder, OMP_NUM_THREADS="1", PYTHONHASHSEED="0")
+    variables = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    if versions.is_older("transformers", "5"):  # or PyTorch may refuse the job's own checkpoint
+        variables["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
+    return jobs.run([*launcher, script], folder, **variables)
 
 
 def test_steps_and_phases_follow_the_trainer_and_the_job_is_unchanged(tmp_path):
