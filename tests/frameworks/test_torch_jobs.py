@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 
-from support import jobs
+from support import dry_runs, jobs
 
 SELF_TIMED = """
     import collections, contextlib, json, time, torch
@@ -202,3 +202,28 @@ def test_a_long_evaluation_and_the_time_after_training_are_no_stall(tmp_path):
     assert (result.stderr, report["steps"]) == ("", 60)
     assert "stall" not in findings(report)
     assert report["phases"]["evaluation"] >= 3
+
+
+def test_a_dry_run_that_has_lost_private_names_still_writes_no_checkpoint(tmp_path, monkeypatch):
+    source = """
+        from stepscope.instrumentation import _lookups
+
+        child, lost = _lookups._child, ("_open_zipfile_writer", "_FrameAction", "_pytree")
+        _lookups._child = lambda owner, name: _lookups.GONE if name in lost else child(owner, name)
+        import torch
+
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        torch.compile(model)
+        for inputs in torch.utils.data.DataLoader(torch.ones(5, 4)):
+            model(inputs).sum().backward()
+            optimizer.step()
+        torch.save(model, "last.pt")
+    """
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "last.pt").write_text("weeks of work")
+    with dry_runs.runner_for(source) as runner:
+        record = dry_runs.dry_run(runner, is_survey=True)
+    assert record.log.count("because this version has no") == 3
+    assert record.ending.about_to == f"write {tmp_path / 'last.pt'}"
+    assert (tmp_path / "last.pt").read_text() == "weeks of work"

@@ -139,11 +139,12 @@ def test_each_source_gets_its_own_culprit_and_advice(tmp_path):
     assert finding("unsplit")["advice"].startswith("First split it among the workers")
     assert finding("unsplit")["action"] is None
 
-    owner = "Slow." if sys.version_info >= (3, 11) else ""  # 3.10 does not name a local class
-    assert finding("sampler")["culprit"].startswith(f"{owner}__iter__ (")
+    names_local_classes = sys.version_info >= (3, 11)
+    slow, world = ("Slow.", "World.") if names_local_classes else ("", "")
+    assert finding("sampler")["culprit"].startswith(f"{slow}__iter__ (")
     assert "no worker can take it over" in finding("sampler")["evidence"]
 
-    assert "World.step" in finding("agent")["culprit"]
+    assert f"{world}step (" in finding("agent")["culprit"]
     assert "environment" in finding("agent")["title"]
     assert loops["agent"]["phases"]["data"] > 5 * loops["agent"]["phases"].get("evaluation", 0)
 

@@ -23,6 +23,8 @@ PRELUDE = """
         return [{"input_ids": row, "labels": 1} for row in torch.randint(32, (count * 2, 4))]
 
     def arguments(**options):
+        if transformers.__version__ < "5":  # which saves a default that has the time in it
+            options["logging_dir"] = "logs"
         return transformers.TrainingArguments(
             "saved", per_device_train_batch_size=2, report_to=[], use_cpu=True, **options
         )

@@ -17,15 +17,15 @@ def install(module: ModuleType, patches: Patches) -> None:
 
 
 def _generate(original: Function) -> Function:
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         loop = None if is_tracing() else local.loop
-        if not (loop and loop.inference) or loop.in_forward:
-            return original(self, *args, **kwargs)
-        before_call(loop, id(self), is_inference=True)
+        if not (args and loop and loop.inference) or loop.in_forward:
+            return original(*args, **kwargs)
+        before_call(loop, id(args[0]), is_inference=True)
         loop.enter(INFERENCE)
         loop.in_forward = True
         try:
-            return original(self, *args, **kwargs)
+            return original(*args, **kwargs)
         finally:
             loop.in_forward = False
             loop.leave()

@@ -9,6 +9,7 @@ from unittest import mock
 from stepscope.instrumentation import _lookups
 
 _child = _lookups._child
+_IMMUTABLE = 1 << 8  # a flag of types that are written in C
 
 
 def _caller():
@@ -81,6 +82,6 @@ def losing(place, name):
         if _is_private(name) and type(place) is ModuleType:
             place.__class__ = type("module", (ModuleType,), {name: _Hidden(ModuleType, name)})
             stack.callback(setattr, place, "__class__", ModuleType)
-        elif _is_private(name) and isinstance(place, type):
+        elif _is_private(name) and isinstance(place, type) and not place.__flags__ & _IMMUTABLE:
             stack.enter_context(mock.patch.object(place, name, _Hidden(place, name), create=True))
         yield

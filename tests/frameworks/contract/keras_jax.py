@@ -4,6 +4,10 @@ os.environ["KERAS_BACKEND"] = "jax"
 
 STEPS = 12
 FETCHES = 12
+_FIT = "Model fit CallbackList on_train_begin on_epoch_begin on_epoch_end"
+_BATCH = "on_train_batch_begin on_train_batch_end"
+_EPOCHS = "JAXEpochIterator _get_iterator data_adapter steps_per_execution"
+RESTS_ON = {"fetches": f"{_FIT} {_BATCH} {_EPOCHS}"}
 PATCHED = [
     "keras:Model.fit",
     "keras:Model.evaluate",

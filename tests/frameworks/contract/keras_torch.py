@@ -4,6 +4,9 @@ os.environ["KERAS_BACKEND"] = "torch"
 
 STEPS = 12
 FETCHES = 13  # Keras looks at one batch to build the model
+_FIT = "Model fit CallbackList on_train_begin on_epoch_begin on_epoch_end"
+_BATCH = "on_train_batch_begin on_train_batch_end"
+RESTS_ON = {"fetches": f"{_FIT} {_BATCH}"}
 PATCHED = [
     "keras:Model.fit",
     "keras:Model.evaluate",
