@@ -24,6 +24,8 @@ def test_an_instrumentor_keeps_the_contract(path, tmp_path):
         job = runpy.run_path(str(path))
     if path.stem == "keras_tensorflow" and versions.is_older(*versions.KERAS_FETCHES_IN_PYTHON):
         job["FETCHES"] = 0
+    if path.stem == "keras_jax" and versions.is_older("keras", "3.16"):
+        job["FETCHES"] += 1  # it looks at one batch even if the model is built
     jobs.run([sys.executable, FOLDER / "_trials.py", path], tmp_path)
     seen = json.loads((tmp_path / "seen.json").read_text())
     losses, disguises = seen.pop("losses"), seen.pop("disguises")
