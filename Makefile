@@ -51,11 +51,11 @@ ecosystem: .venv/ecosystem/installed
 
 # Run it with the oldest Python: `make floors PYTHON=python3.10`. The later lines try the oldest
 # releases that do not fit into one environment with the others. Without `USE_TF`, Transformers 4
-# asks for Keras 2.
+# asks for Keras 2. This pytest would give a removed folder's name to the next test.
 floors: export USE_TF = 0
 floors: $(FLOORS)/installed
 	$(FLOORS)/bin/pytest -m 'not e2e' tests/frameworks
-	$(FLOORS)/bin/pytest $(addprefix tests/,$(CORE))
+	$(FLOORS)/bin/pytest -o tmp_path_retention_policy=all $(addprefix tests/,$(CORE))
 	$(call laid_over,keras==3.10.0) -k 'keras_jax or (test_keras and jax) or dispatch or be_counted'
 	$(call laid_over,tensorflow-cpu==2.18.0 keras==3.5.0) -k test_tensorflow
 	$(call laid_over,ai-edge-litert==2.1.3) -k test_litert

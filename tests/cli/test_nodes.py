@@ -261,7 +261,7 @@ def test_rank_0_reports_although_only_the_others_record(cluster):
 def test_a_launcher_inside_the_command_needs_no_meeting(cluster):
     node = cluster.start(inside=srun(1) | by_hand(1), source=TRAINING)
     assert "only 1 of the job's 2 ranks" in finish(node)
-    assert len(list(cluster.folder.glob(".stepscope/*/"))) == 1
+    assert sum(path.is_dir() for path in cluster.folder.glob(".stepscope/*")) == 1
 
 
 def test_a_rank_that_the_framework_tells_of_late_is_counted(cluster):

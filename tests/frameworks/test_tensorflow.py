@@ -250,6 +250,10 @@ print(json.dumps({"gaps": gaps.sum, "grown": grown(500)}))
 
 def run(folder, source, **variables):
     script = jobs.write_script(folder, SET_UP + source)
+    if versions.is_older(
+        "keras", "3.8"
+    ):  # too old for Keras's own instrumentor, which would say so
+        variables["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = "stepscope_keras"
     done = jobs.run([*jobs.STEPSCOPE_RUN, script], folder, KERAS_BACKEND="tensorflow", **variables)
     assert "is not measured" not in done.stderr
     return json.loads(done.stdout)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import jobs
+from support import jobs, versions
 from support.receiver import attributes
 
 DISTRO = {"PYTHONPATH": str(Path(sys.prefix) / "distro")}
@@ -112,6 +112,7 @@ def test_the_library_alone_writes_no_file(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
 
 
+@versions.since("psutil", "6")  # for `net_connections`
 def test_a_process_is_dormant_until_it_records(tmp_path, receiver):
     check = """
     import psutil, signal, sys, threading
