@@ -1,5 +1,7 @@
 """Real jobs whose batches or checkpoints come from something other than PyTorch's own."""
 
+import sys
+
 import pytest
 
 from support import jobs
@@ -137,10 +139,12 @@ def test_each_source_gets_its_own_culprit_and_advice(tmp_path):
     assert finding("unsplit")["advice"].startswith("First split it among the workers")
     assert finding("unsplit")["action"] is None
 
-    assert finding("sampler")["culprit"].startswith("Slow.__iter__")
+    names_local_classes = sys.version_info >= (3, 11)
+    slow, world = ("Slow.", "World.") if names_local_classes else ("", "")
+    assert finding("sampler")["culprit"].startswith(f"{slow}__iter__ (")
     assert "no worker can take it over" in finding("sampler")["evidence"]
 
-    assert "World.step" in finding("agent")["culprit"]
+    assert f"{world}step (" in finding("agent")["culprit"]
     assert "environment" in finding("agent")["title"]
     assert loops["agent"]["phases"]["data"] > 5 * loops["agent"]["phases"].get("evaluation", 0)
 

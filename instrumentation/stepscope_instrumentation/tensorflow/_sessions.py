@@ -5,7 +5,6 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow import python as internals
 
 from stepscope.instrumentation import Patches, guarded
 from stepscope.instrumentation._internal import (
@@ -15,6 +14,7 @@ from stepscope.instrumentation._internal import (
     Loop,
     Notes,
     Role,
+    listen,
     local,
     names,
     runtime,
@@ -29,8 +29,10 @@ _MAX_VISITED = 4096
 
 def install(tensorflow: ModuleType, patches: Patches) -> None:
     sessions = _Sessions()
-    patches.wrap(internals, "client.session.BaseSession.run", sessions.timed, "a Session's steps")
-    patches._listen(runtime().listeners.probes, sessions.describe)
+    patches.wrap(
+        tensorflow, "python.client.session.BaseSession.run", sessions.timed, "a Session's steps"
+    )
+    listen(patches, runtime().listeners.probes, sessions.describe)
 
 
 class _Sessions:

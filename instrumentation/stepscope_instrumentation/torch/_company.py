@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 
 from stepscope.instrumentation import Patches
-from stepscope.instrumentation._internal import Loop, runtime
+from stepscope.instrumentation._internal import Loop, listen, runtime
 
 _WITHOUT_GROUPS = ("horovod", "mpi4py", "torch_xla")  # their ranks meet in other ways
 
@@ -20,4 +20,4 @@ def install(torch: ModuleType, patches: Patches) -> None:
         identity = runtime().identity
         identity.is_alone = not has_company and identity.may_be_a_job_of_its_own()
 
-    patches._listen(runtime().listeners.probes, probe)
+    listen(patches, runtime().listeners.probes, probe)

@@ -9,7 +9,15 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Loop, local, names, runtime, settings, tolerate
+from stepscope.instrumentation._internal import (
+    Loop,
+    listen,
+    local,
+    names,
+    runtime,
+    settings,
+    tolerate,
+)
 from stepscope_instrumentation.torch import _optimizers
 from stepscope_instrumentation.torch._clock import EventClock, Timeline
 from stepscope_instrumentation.torch._frames import unobserved
@@ -26,8 +34,8 @@ def install(torch: ModuleType, patches: Patches) -> None:
     def start_loop() -> None:
         follow(local.loop, _optimizers.all_parameters())
 
-    patches._listen(runtime().listeners.loop_start, start_loop)
-    patches._listen(runtime().listeners.reading, _Gauges().record)
+    listen(patches, runtime().listeners.loop_start, start_loop)
+    listen(patches, runtime().listeners.reading, _Gauges().record)
 
 
 @guarded

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from stepscope.instrumentation import Patches, guarded
-from stepscope.instrumentation._internal import Function, Operator, clock, runtime, settings
+from stepscope.instrumentation._internal import Function, Operator, clock, listen, runtime, settings
 from stepscope_instrumentation.torch import _optimizers
 
 _PART = "the operator profile"
@@ -22,7 +22,7 @@ def install(torch: ModuleType, patches: Patches) -> None:
     if known and patches.wrap(
         torch, "autograd.profiler.profile._prepare_trace", profiler.give_way, _PART
     ):
-        patches._listen(runtime().listeners.profilers, profiler)
+        listen(patches, runtime().listeners.profilers, profiler)
         patches.on_undo(profiler.stop)
 
 
