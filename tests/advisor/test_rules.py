@@ -145,6 +145,16 @@ def test_a_stage_that_never_rests_is_named_where_the_wait_is_unseen(busy, sample
     assert ("input_bound" in warnings(rank)) is named
 
 
+@pytest.mark.parametrize(
+    ("work", "workers", "other", "named"),
+    [(1.9, 0, 0, True), (3.8, 2, 0, True), (1.9, 2, 0, False), (1.9, 0, 0.01, False)],
+)
+def test_so_is_a_source_that_never_rests(work, workers, other, named):
+    source = Loader("Images", {"num_workers": workers}, 0.01, work=Work(work, 0.0, 200))
+    rank = rank_of([{"compute": 0.01, "other": other}] * 200, loaders=(source,))
+    assert ("input_bound" in warnings(rank)) is named
+
+
 def test_no_culprit_is_named_when_the_time_is_spread_out():
     functions = tuple(FunctionTime(Code(f"f{n}", "a.py", n), "data", 1.0) for n in range(10))
     assert warnings(rank_of(steady(data=0.01), functions=functions))["input_bound"].culprit is None

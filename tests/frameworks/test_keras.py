@@ -153,3 +153,17 @@ def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
         assert finding["action"]["settings"]["workers"] > workers
     assert loops[2]["context"]["workers"] == 2
     assert generator["culprit"].startswith("generate (")
+
+
+@pytest.mark.long
+def test_a_source_that_never_rests_is_named_where_the_wait_is_inside_the_graph(tmp_path):
+    in_groups = SOURCES.replace('"mse")', '"mse", steps_per_execution=2)')
+    script = jobs.write_script(tmp_path, in_groups.replace("scorer.predict(Slow(), verbose=0)", ""))
+    jobs.run([*jobs.STEPSCOPE_RUN, script], tmp_path, KERAS_BACKEND="tensorflow")
+    culprits = [
+        finding["culprit"].partition(" (")[0]
+        for loop in jobs.report(tmp_path)["loops"]
+        for finding in loop["findings"]
+        if finding["title"] == "Training probably waits for its data"
+    ]
+    assert culprits == ["Slow.__getitem__", "Slow.__getitem__", "generate"]

@@ -1,6 +1,6 @@
 """The loop waits for its data."""
 
-import math
+import itertools
 from collections.abc import Iterator
 
 from stepscope import _names as names
@@ -74,24 +74,48 @@ def _is_prefetched(rank: Rank, loader: Loader) -> bool:
 
 
 def _unseen_wait(rank: Rank) -> Iterator[Finding]:
-    """A fetch inside a graph cannot be timed, but a stage that never rests sets the loop's pace."""
-    if rank.samples or not any(stage.name.startswith(names.TF_DATA) for stage in rank.stages):
-        return
-    stage = stage_remedies.slowest_stage(rank)
-    computing = rank.phases.get(names.COMPUTE, 0.0)
-    busy = stage.seconds / stage.parallelism / (computing or math.inf)
-    if busy >= thresholds.STAGE_BUSY_SHARE:
-        found = _blame_stage(rank)
-        yield Finding(
-            "input_bound",
-            "warning",
-            "Training probably waits for its data",
-            "Batches are fetched inside the graph, where the wait cannot be timed, but the stage "
-            f"{stage.name} works for {min(busy, 1):.0%} of the time that the graph runs.",
-            "Make that stage cheaper, or give it more parallel calls.",
-            culprit=found.culprit,
-            breakdown=found.breakdown,
-        )
+    """A fetch inside a graph cannot be timed, but a source that never rests sets the pace."""
+    if not rank.samples and rank.phases.get(names.COMPUTE):
+        yield from itertools.islice(itertools.chain(_busy_source(rank), _busy_stage(rank)), 1)
+
+
+def _busy_source(rank: Rank) -> Iterator[Finding]:
+    """Keras makes the batches of a `PyDataset` or a generator ahead, so in any phase."""
+    in_steps = sum(rank.phases.get(phase, 0.0) for phase in (names.COMPUTE, names.OTHER))
+    for loader in rank.loaders:
+        busy = loader.work.seconds / max(loader.workers, 1) / in_steps
+        if loader.wait and busy >= thresholds.STAGE_BUSY_SHARE:
+            more = ", or give the PyDataset more workers" if loader.maker else ""
+            yield _probable_wait(
+                f"{loader.name} makes batches for {min(busy, 1):.0%} of the steps' time",
+                f"Make its batches cheaper{more}.",
+                blame_loader(rank, loader, names.DATA),
+            )
+
+
+def _busy_stage(rank: Rank) -> Iterator[Finding]:
+    if any(stage.name.startswith(names.TF_DATA) for stage in rank.stages):
+        stage = stage_remedies.slowest_stage(rank)
+        busy = stage.seconds / stage.parallelism / rank.phases[names.COMPUTE]
+        if busy >= thresholds.STAGE_BUSY_SHARE:
+            share = f"{min(busy, 1):.0%} of the time that the graph runs"
+            yield _probable_wait(
+                f"the stage {stage.name} works for {share}",
+                "Make that stage cheaper, or give it more parallel calls.",
+                _blame_stage(rank),
+            )
+
+
+def _probable_wait(sign: str, advice: str, found: Blame) -> Finding:
+    return Finding(
+        "input_bound",
+        "warning",
+        "Training probably waits for its data",
+        f"Batches are fetched inside the graph, where the wait cannot be timed, but {sign}.",
+        advice,
+        culprit=found.culprit,
+        breakdown=found.breakdown,
+    )
 
 
 def awaited_loader(rank: Rank) -> Loader:
