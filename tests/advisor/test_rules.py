@@ -72,6 +72,21 @@ def test_a_loader_that_waits_gets_enough_workers_to_hide_it():
     assert [share for _, share in finding.breakdown] == pytest.approx([0.9, 0.1])
 
 
+@pytest.mark.parametrize(
+    ("workers", "process", "busy", "effect"),
+    [
+        (0, 10, 10, "may help too"),
+        (0, 10, 16, "would only compete"),
+        (1, 4, 12, "may help too"),
+        (1, 4, 16, "would only compete"),
+    ],
+)
+def test_cores_that_are_idle_only_during_the_wait_are_not_denied(workers, process, busy, effect):
+    cpu = Cpu(2, process=process, host_busy=busy, host_idle=16 - busy)
+    slow = loading(0.03, workers, work=0.03 + 0.01 * workers, cpu=cpu)
+    assert f"workers {effect}" in warnings(slow)["input_bound"].advice
+
+
 @pytest.mark.parametrize(("workers", "work"), [(0, 0.03), (1, 0.04)])
 def test_threads_that_spin_through_the_wait_do_not_hide_the_gain(workers, work):
     spinning = Cpu(2, process=16, host_busy=16, host_idle=0)

@@ -88,10 +88,17 @@ def _without_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> R
     evidence += f"; they are CPU work, and {_free_phrase(free)}."
     if free and saved >= thresholds.GOOD_ENOUGH * wait * found.share:
         return Remedy(evidence, more, saved, action, is_modelled=True)
-    without_gain = {None: "may help too", 0: "would only compete with training for the cores"}
+    without_gain = {None: "may help too", 0: _without_free_core(rank, saved)}
     workers_help = without_gain.get(free, "would help less")
     advice = f"{_cheaper(found)} {_on_more(loader, setting, workers_help)}"
     return Remedy(evidence, advice, _removed(wait, found))
+
+
+def _without_free_core(rank: Rank, saved: float) -> str:
+    """What more workers do. A model that takes every core still leaves some idle while it waits."""
+    if saved >= steady_total(rank) * thresholds.WARNING_SHARE:
+        return "may help too, since cores are idle during the wait; `stepscope tune` measures that"
+    return "would only compete with training for the cores"
 
 
 def _work_beside_device(rank: Rank, loader: Loader) -> float:
@@ -139,6 +146,8 @@ def _with_workers(rank: Rank, loader: Loader, wait: float, found: Blame) -> Reme
             if workers > have and saved >= thresholds.GOOD_ENOUGH * wait * (1 - have / workers):
                 return Remedy(evidence, more, saved, action, is_modelled=True)
             workers_help = "would help little"
+        elif workers > have:
+            workers_help = _without_free_core(rank, saved)
     # Workers that have less to do also give the training thread its core back.
     rest = total - wait - min(rank.cpu.wait, (total - wait) / 2) * found.share
     rest += capacity.receiving(rank, wait)
@@ -243,7 +252,7 @@ def _with_idle_workers(loader: Loader, evidence: str) -> Remedy:
 
 
 def _free_phrase(free: int | None) -> str:
-    phrases = {None: _HIDDEN_CORES, 0: "no core is free", 1: "1 core is free"}
+    phrases = {None: _HIDDEN_CORES, 0: "no core is free while the model runs", 1: "1 core is free"}
     return phrases.get(free, f"{free} cores are free")
 
 
