@@ -45,6 +45,7 @@ def test_the_demo_gets_the_verdict_that_the_readme_shows(tmp_path):
     assert f"Culprit   {culprits['python_in_step']}\n" in (jobs.ROOT / "README.md").read_text()
 
 
+@pytest.mark.long
 def test_the_image_example_gets_its_verdict(tmp_path):
     demo = jobs.ROOT / "examples" / "train_digits.py"
     jobs.run([*jobs.STEPSCOPE_RUN, demo, "--epochs=2"], tmp_path, OMP_NUM_THREADS="1")

@@ -12,7 +12,6 @@ from stepscope import _names as names
 from stepscope._readers.replay import Replay
 from stepscope._readers.store import StoredRun, read_run
 from stepscope._recording import events
-from stepscope._runtime import identity
 from stepscope.advisor._rules import advise
 from support import jobs
 from support.recording import new_runtime
@@ -135,7 +134,7 @@ def test_copies_of_tails_count_once_and_a_tail_shows_that_lines_are_missing(fold
 
 def test_one_on_another_host_has_ended_once_its_tail_is_old(folder, monkeypatch):
     list(aged().turns("_store", 3))
-    monkeypatch.setattr(identity, "host", lambda: "login-node")
+    monkeypatch.setattr("socket.gethostname", lambda: "login-node")
     assert read_run(folder).state == "running"
     later = time.time() + 121
     monkeypatch.setattr(time, "time", lambda: later)

@@ -73,7 +73,7 @@ def test_a_findings_action_is_tried_and_its_report_ends_with_the_command():
 def test_workers_that_compute_are_tried_with_fewer_threads_too():
     findings = advise(run := waiting(on_core=1))
     assert not findings[0].action
-    assert "stepscope tune" not in text.render(run, findings).plain
+    assert "`stepscope tune` measures that" in findings[0].advice
     workers = {"num_workers": 2, "persistent_workers": True}
     assert tried(run) == [workers, {**workers, "num_threads": 1}]
 

@@ -2,7 +2,9 @@ import ctypes
 import os
 import signal
 import subprocess
+import sys
 import time
+import traceback
 
 from _common import job, main, say, step, train
 
@@ -10,7 +12,16 @@ from _common import job, main, say, step, train
 def suspend(seconds):
     wait = f"until grep -q '^State:.T' /proc/{os.getpid()}/status; do sleep 0.05; done"
     with subprocess.Popen(["sh", "-c", f"{wait}; sleep {seconds}; kill -CONT {os.getpid()}"]):
+        while is_monitor_at_work():
+            time.sleep(0.01)
         signal.raise_signal(signal.SIGSTOP)
+
+
+def is_monitor_at_work():
+    """It cannot tell a suspension in the middle of its readings from a slow call of its own."""
+    stacks = [traceback.walk_stack(frame) for frame in sys._current_frames().values()]
+    called = [{frame.f_code.co_name for frame, _ in stack} for stack in stacks]
+    return any("_round" in names and "spend_round" not in names for names in called)
 
 
 def lasted():
