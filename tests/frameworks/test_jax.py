@@ -136,7 +136,11 @@ for step in range(22):
 for step in range(3):
     w = w - jax.jit(jax.grad(lambda w, x: loss_of(w, x)))(w, x)
 """
-    _, report = run(tmp_path, source)
+    probe_every_step = """
+from stepscope._recording.probes import Prober
+Prober._is_due = lambda prober: True
+"""
+    _, report = run(tmp_path, source.replace("\nfor step", f"{probe_every_step}for step", 1))
     assert (report["steps"], report["notes"]) == (25, [])
     assert report["context"]["trainable_parameters"] == 16
     model = jobs.stored_run(tmp_path).typical.model

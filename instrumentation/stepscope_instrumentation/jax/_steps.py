@@ -124,10 +124,11 @@ class StepFinder:
         table = self.loop.publisher.model
         weights = self._latest_weights
         table.note_modes(
-            update_outside_jit=bool(weights and weights.changes > 1),
             jit_disabled=bool(jax.config.jax_disable_jit),
             debug_nans=bool(jax.config.jax_debug_nans),
         )
+        if not weights or weights.changes != 1:  # a first change says nothing either way
+            table.note_modes(update_outside_jit=bool(weights and weights.changes))
         if weights and weights.size:
             table.describe(device=weights.device)
             if not self.clock and weights.device != "cpu":
