@@ -135,7 +135,10 @@ for source in (Slow(), Slow(workers=2), generate()):
 
 @pytest.mark.parametrize(
     "back_end",
-    [JAX, pytest.param("tensorflow", marks=versions.since(*versions.KERAS_FETCHES_IN_PYTHON))],
+    [
+        pytest.param("jax", marks=[*JAX.marks, pytest.mark.long]),
+        pytest.param("tensorflow", marks=versions.since(*versions.KERAS_FETCHES_IN_PYTHON)),
+    ],
 )
 def test_the_users_source_is_named_with_keras_own_setting(tmp_path, back_end):
     script = jobs.write_script(tmp_path, SOURCES)

@@ -1,3 +1,5 @@
+import pytest
+
 from support import jobs
 
 PRELUDE = """
@@ -136,6 +138,7 @@ def test_manual_optimization_under_the_other_package_name(tmp_path):
     assert report["phases"]["data"] >= 2 * 0.05
 
 
+@pytest.mark.long
 def test_a_slow_callback_inside_the_optimizer_is_named(tmp_path):
     run(tmp_path, CALLBACK)
     findings = {finding["id"]: finding for finding in jobs.report(tmp_path)["findings"]}

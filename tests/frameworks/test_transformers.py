@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from support import jobs, versions
 
 PRELUDE = """
@@ -144,6 +146,7 @@ def test_steps_and_phases_follow_the_trainer_and_the_job_is_unchanged(tmp_path):
     assert report["phases"]["checkpoint"] >= 4 * 0.1
 
 
+@pytest.mark.long
 def test_a_slow_callback_is_named(tmp_path):
     run(tmp_path, CALLBACK)
     findings = {finding["id"]: finding for finding in jobs.report(tmp_path)["findings"]}
