@@ -126,6 +126,11 @@ NO_MODULE = "(outside modules)"
 EARLIER_GRAPH = "(earlier steps)"
 COMPILED_REGION = "(compiled)"
 
+# The methods by which a stack shows a dataset or a transform
+ITEM_METHODS = ("__getitem__", "__getitems__")
+DATASET_METHODS = (*ITEM_METHODS, "__iter__", "__next__")
+TRANSFORM_METHODS = ("__call__", "forward")
+
 TF_DATA = "tf.data"  # the name of its loaders, with which its stages' names begin
 MAIN_PROCESS = "main"
 OF_THE_HOST = "host"  # a limit that no cgroup sets

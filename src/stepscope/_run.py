@@ -494,7 +494,7 @@ def worst_state(states: Iterable[str]) -> str:
         names.RUNNING: 0,
         KILLED: 1,
         SILENT: 1,
-        "SIGTERM": 3,
+        names.SIGTERM: 3,
         UNTOLD: 4,
         names.FINISHED: 5,
         "": 6,

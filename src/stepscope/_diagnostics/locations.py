@@ -15,8 +15,6 @@ from stepscope._diagnostics.stacks import Frame, Stack
 
 _OUR_PACKAGES = ("stepscope", "stepscope_instrumentation", "stepscope_exporters")
 _INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_TRANSFORM_METHODS = ("__call__", "forward")
-_DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _CALLBACK_METHODS = ("on_train_batch_", "on_step_", "on_before_", "on_after_", "on_log")
 MODULE_CALLS = "torch.nn.modules.module"
 # Modules that only pass a call on.
@@ -98,12 +96,13 @@ def _blamed(frames: Stack, loop: Collection[CodeType]) -> Location:
             return _defined_at(hooks[-1])._replace(callee=_full_name(hooks[-1]))
         return _running_at(inner)._replace(callee=_callee(called or library[:1]))
     location = _defined_at(inner)
-    if inner.code.co_name in _DATASET_METHODS:
-        calls = (f for f in reversed(library) if f.code.co_name not in _DATASET_METHODS)
+    if inner.code.co_name in names.DATASET_METHODS:
+        calls = (f for f in reversed(library) if f.code.co_name not in names.DATASET_METHODS)
         call = transform or next(itertools.filterfalse(_is_decorator, calls), None)
         return location._replace(callee=_name(call)) if call else location
     callers = [frame for frame in users[1:] if frame.code is not inner.code]
-    if callers and callers[0].code not in loop and inner.code.co_name not in _TRANSFORM_METHODS:
+    is_transform = inner.code.co_name in names.TRANSFORM_METHODS
+    if callers and callers[0].code not in loop and not is_transform:
         return location._replace(caller=str(_defined_at(callers[0])))
     return location
 
@@ -222,14 +221,14 @@ def _samplers(frames: Stack) -> Stack:
 
 
 def _fetching(frames: Stack) -> bool:
-    return any(frame.code.co_name in _DATASET_METHODS for frame in frames)
+    return any(frame.code.co_name in names.DATASET_METHODS for frame in frames)
 
 
 def _library_transform(frames: Stack, loop: Collection[CodeType]) -> Frame | None:
     candidates = [frame for frame in frames if frame.code not in loop]
     if collators := [frame for frame in candidates if _is_chosen_collator(frame)]:
         return collators[-1]
-    for wanted in (_TRANSFORM_METHODS, _DATASET_METHODS[:2]):
+    for wanted in (names.TRANSFORM_METHODS, names.ITEM_METHODS):
         for frame in candidates:
             if frame.code.co_name in wanted:
                 return frame

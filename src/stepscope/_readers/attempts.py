@@ -21,8 +21,8 @@ _GAUGES = (
 )
 OF_A_PROCESS = frozenset(m.name for m in (names.STATE, names.OVERLAP_TIME, *_COUNTERS, *_GAUGES))
 _GAUGE_NAMES = {metric.name for metric in _GAUGES}
-_MAY_BE_MEANT = ("", names.FINISHED, "SIGTERM")
-_FROM_OUTSIDE = (KILLED, "SIGTERM", "KeyboardInterrupt")
+_MAY_BE_MEANT = ("", names.FINISHED, names.SIGTERM)
+_FROM_OUTSIDE = (KILLED, names.SIGTERM, "KeyboardInterrupt")
 _INFERENCE = (names.LOOP, names.INFERENCE)
 
 

@@ -31,7 +31,7 @@ _ENDINGS = {
     KILLED: ("killed", "The job was killed"),
     SILENT: ("silent", "Nothing was heard from the job"),
     "KeyboardInterrupt": ("stopped", "The job was interrupted by Ctrl-C"),
-    "SIGTERM": ("stopped", "The job was stopped by SIGTERM"),
+    names.SIGTERM: ("stopped", "The job was stopped by SIGTERM"),
 }
 
 

@@ -10,8 +10,6 @@ from stepscope.advisor._rules import thresholds
 
 _ROWS = 5
 _MIN_ROW_SHARE = 0.03
-_DATASETS = ("__getitem__", "__getitems__", "__iter__", "__next__")
-_TRANSFORMS = ("__call__", "forward")
 
 _Rows = tuple[tuple[str, float], ...]
 
@@ -69,7 +67,8 @@ def blame(functions: Iterable[FunctionTime]) -> Blame:
 
 def _as_cause(code: Code) -> Code:
     """A dataset's calls are its own work, except those of a transform or another dataset."""
-    is_own = code.name.endswith(_DATASETS) and not code.callee.endswith(_TRANSFORMS + _DATASETS)
+    others = names.TRANSFORM_METHODS + names.DATASET_METHODS
+    is_own = code.name.endswith(names.DATASET_METHODS) and not code.callee.endswith(others)
     return replace(code, callee="") if is_own else code
 
 
