@@ -49,7 +49,9 @@ print(json.dumps(seen))
 """
 
 
-@pytest.mark.parametrize("back_end", [JAX, "torch", "tensorflow"])
+@pytest.mark.parametrize(
+    "back_end", [JAX, pytest.param("torch", marks=pytest.mark.long), "tensorflow"]
+)
 def test_fit(tmp_path, back_end):
     script = jobs.write_script(tmp_path, JOB)
     refuses_groups = back_end == "torch" and versions.is_older("keras", "3.16")

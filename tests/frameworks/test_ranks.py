@@ -109,7 +109,7 @@ def test_evenly_loaded_ranks_share_a_run_and_their_traces(tmp_path):
     [
         ("ddp", "backward", 0, "Odd.backward"),
         ("spawn", "data", 1, "Rows.__getitem__"),
-        ("fsdp", "data", 1, "Rows.__getitem__"),
+        pytest.param("fsdp", "data", 1, "Rows.__getitem__", marks=pytest.mark.long),
     ],
 )
 def test_the_straggler_is_named_although_all_steps_take_as_long(
@@ -135,6 +135,7 @@ def test_a_slow_network_is_communication_and_no_straggler(tmp_path):
     assert "straggler" not in findings
 
 
+@pytest.mark.long
 def test_slurm_tasks_share_the_jobs_run(tmp_path):
     slurm = {"SLURM_JOB_ID": "81", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", **LOOPBACK}
     command = [*jobs.STEPSCOPE_RUN, jobs.write_script(tmp_path, JOB), "plain"]

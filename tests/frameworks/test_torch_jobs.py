@@ -158,7 +158,12 @@ def test_phases_agree_with_the_scripts_own_timers(tmp_path):
 
 @pytest.mark.parametrize(
     ("start", "kind"),
-    [("fork", "map"), ("fork", "iterable"), ("spawn", "persistent"), ("forkserver", "persistent")],
+    [
+        ("fork", "map"),
+        ("fork", "iterable"),
+        ("spawn", "persistent"),
+        pytest.param("forkserver", "persistent", marks=pytest.mark.long),
+    ],
 )
 def test_workers_hand_their_numbers_and_their_culprit_to_the_parent(tmp_path, start, kind):
     jobs.run([*jobs.STEPSCOPE_RUN, jobs.write_script(tmp_path, WORKERS), start, kind], tmp_path)

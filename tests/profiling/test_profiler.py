@@ -170,6 +170,7 @@ def test_a_scope_in_a_step_is_part_of_its_trace(stepscope_capture):
     assert ("forward", [("OpInvoke", [])]) in phases
 
 
+@pytest.mark.long
 def test_a_million_scopes_neither_flood_nor_grow(stepscope_capture):
     profiler, began, blocks = started(), time.perf_counter(), []
     for count in (10_000, 990_000):

@@ -178,6 +178,7 @@ def test_the_store_round_trips(writes):
     assert sizes.counts == Distribution.of([w[1] for w in writes], SAMPLER.bounds).buckets
 
 
+@pytest.mark.long
 def test_a_long_run_stays_small_and_still_shows_when_things_changed():
     command = [sys.executable, jobs.ROOT / "benchmarks" / "long_runs.py", "--hours=6", "--ranks=40"]
     long, wide = map(

@@ -66,7 +66,12 @@ def seeded(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("protocol", "distro"),
-    [("grpc", {}), ("http/protobuf", {}), ("grpc", DISTRO), ("http/protobuf", DISTRO)],
+    [
+        ("grpc", {}),
+        ("http/protobuf", {}),
+        ("grpc", DISTRO),
+        pytest.param("http/protobuf", DISTRO, marks=pytest.mark.long),
+    ],
     ids=["grpc", "http", "grpc-distro", "http-distro"],
 )
 def test_an_unchanged_job_is_exported_and_computes_the_same(

@@ -175,7 +175,9 @@ def test_a_store_that_cannot_be_written_costs_one_warning(tmp_path, trouble):
     assert (result.stdout, warning[:32]) == ("done\n", "stepscope: cannot write the run ")
 
 
-@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+@pytest.mark.parametrize(
+    "protocol", ["grpc", pytest.param("http/protobuf", marks=pytest.mark.long)]
+)
 def test_five_hundred_forks_hang_nothing_and_count_nothing_twice(tmp_path, receiver, protocol):
     body = """
     import multiprocessing
