@@ -50,6 +50,7 @@ DISTRIBUTED = """
     sys.exit(attempt < os.environ["TORCHELASTIC_MAX_RESTARTS"])
 """
 VERDICT, POINTER = "\nstepscope run ", "stepscope: the verdict is left to another node"
+GOING_ON, APART = "stepscope: other ranks have not ended", "one STEPSCOPE_DIR"
 SLURM_DAEMON = {"SLURM_PROCID": "0", "SLURM_STEP_ID": "3", "SLURM_STEP_NUM_TASKS": "2"}
 
 
@@ -238,7 +239,24 @@ def test_the_verdict_waits_for_the_last_steps_of_other_nodes(cluster):
 def test_the_verdict_says_so_if_other_ranks_go_on(cluster):
     hurries = patient(cluster, 0)
     first, _ = (cluster.start(hurries | by_hand(rank), source=TRAINING) for rank in (0, 1))
-    assert "stepscope: other ranks have not ended" in finish(first)
+    jobs.wait_until(lambda: jobs.stored_total(cluster.folder, "stepscope.steps") == 24)
+    verdict = finish(first)
+    assert (GOING_ON in verdict, "2 ranks" in verdict, APART in verdict) == (True, True, False)
+
+
+@pytest.mark.parametrize(("size", "goes_on"), [(2, True), (2, False), (3, True)])
+def test_a_rank_that_has_stored_nothing_is_not_taken_for_one_with_another_store(
+    cluster, size, goes_on
+):
+    hurries = patient(cluster, 0)
+    first = cluster.start(hurries | by_hand(0, size=size), source=TRAINING)
+    silent = cluster.start(by_hand(1, size=size))
+    jobs.wait_until(lambda: list(cluster.folder.glob(".stepscope/*/.ranks/1")))
+    if not goes_on:
+        finish(silent)
+    verdict = finish(first)
+    assert "no data from rank" in verdict
+    assert (GOING_ON in verdict, APART in verdict) == (goes_on, size == 3)
 
 
 def test_a_node_with_a_store_of_its_own_reports_on_its_ranks(cluster):

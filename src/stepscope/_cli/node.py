@@ -36,6 +36,7 @@ class Node:
         self.run, self.size = self._own.run, 1
         self.shares_terminal = bool(self._own.launch)
         self.pids: dict[int, set[int]] = defaultdict(set)  # of our ranks, in a job with others
+        self.has_ended: dict[int, bool] = {}  # each rank that shares the store, when last asked
 
     @property
     def folder(self) -> Path:
@@ -84,6 +85,7 @@ class Node:
         for rank in self.pids:
             roll.end(rank)
         while (ended := roll.call(self.size)) and roll.is_ours(min(ended)):
+            self.has_ended = ended
             is_over = all(ended.values()) and (has_failed or len(ended) == self.size)
             if is_over or time.monotonic() > deadline:
                 return True

@@ -11,6 +11,7 @@ from stepscope._cli.node import Node
 from stepscope._errors import InputError
 from stepscope._readers.store import StoredRun
 from stepscope._reports import text
+from stepscope._run import Run
 from stepscope._runtime import settings
 from stepscope._runtime.identity import Identity
 from stepscope.advisor._rules import advise
@@ -47,14 +48,21 @@ def show(words: tuple[str, ...], node: Node, earlier: set[Path], status: int, se
     terminal.show(text.render(run, advise(run), job=words), stderr=True)
     if seen and not run.typical.steps:
         say(seen)
-    if 0 < len(run.ranks) < node.size:
-        say(_SOME_RANKS.format(found=len(run.ranks), size=node.size))
-    elif node.pids and run.state == names.RUNNING:
-        say(f"other ranks have not ended. For their last steps: {node.report_command}")
+    _explain_other_ranks(run, node)
     if earlier and Identity().rank_and_size()[1] == 1:
         say(f"this report includes earlier jobs with the same {settings.RUN.variable}.")
     if status and run.state.startswith((names.EXIT_STATUS, names.FINISHED)):
         say(f"the job exited with status {status}.")
+
+
+def _explain_other_ranks(run: Run, node: Node) -> None:
+    """A rank that shares the store may not have written to it yet."""
+    stored = {rank.number for rank in run.ranks}
+    if stored and len(stored | node.has_ended.keys()) < node.size:
+        say(_SOME_RANKS.format(found=len(stored), size=node.size))
+    is_awaited = any(not ended and rank not in stored for rank, ended in node.has_ended.items())
+    if is_awaited or (node.pids and run.state == names.RUNNING):
+        say(f"other ranks have not ended. For their last steps: {node.report_command}")
 
 
 def _why_no_report(folder: Path, status: int, seen: str) -> str:
