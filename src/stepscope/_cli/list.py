@@ -45,7 +45,11 @@ class _Row(NamedTuple):
     help=f"With --prometheus, the most runs to read.  [default: {_LIMIT}]",
 )
 def command(source: Source, days: float | None, limit: int | None) -> None:
-    """List the runs, by the time that they have lost."""
+    """List the runs, by the time that they have lost.
+
+    "time" is the time in the loop, "goodput" the share of the wall time that went into steps, and
+    "lost" the least time that the run's findings have cost.
+    """
     if isinstance(source, MetricsStore):
         _list_fleet(source, _DAYS if days is None else days, limit or _LIMIT)
     elif days is not None or limit:
