@@ -30,6 +30,7 @@ from support.receiver import attributes
 
 JOB = """
     import time
+    from pathlib import Path
     import stepscope
     from stepscope import monitoring
 
@@ -37,7 +38,8 @@ JOB = """
     sizes = monitoring.Sampler("sizes", monitoring.ExplicitBuckets([10]), "Sizes").get_cell()
     sizes.add(1)
     sizes.add(99)
-    time.sleep(1)
+    while not any('"setup"' in file.read_text() for file in Path().glob(".stepscope/*/metrics-*")):
+        time.sleep(0.05)
     for _ in range(30):
         with stepscope.step(), stepscope.phase("forward"):
             sizes.add(5)
